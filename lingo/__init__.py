@@ -1,0 +1,1 @@
+"""An exactly reproducible experiment framework for TensorFlow."""

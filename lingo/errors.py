@@ -1,0 +1,50 @@
+"""The errors that lingo raises, and how a command reports them."""
+
+import difflib
+import importlib
+import types
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+  """A mistake that the user can mend. A command prints it and exits with status 2."""
+
+  def __str__(self) -> str:
+    # KeyError, which some subclasses also are, would put the message in quotes.
+    return Exception.__str__(self)
+
+
+class ConfigError(UserError, ValueError):
+  """A config, flag or override that cannot be used."""
+
+
+class DataError(UserError, ValueError):
+  """A file that is missing, damaged or ambiguous."""
+
+
+class RunError(RuntimeError):
+  """A run that could not go on. A command prints it and exits with status 1."""
+
+
+def Suggest(name: str, known: Iterable[str], most_listed: int = 12) -> str:
+  """Returns a sentence, with a leading space, that offers names near `name`."""
+  names = sorted(known)
+  folded = {n.lower(): n for n in names}
+  near = difflib.get_close_matches(name.lower(), folded, n=3)
+  if near:
+    return f' Did you mean {" or ".join(repr(folded[n]) for n in near)}?'
+  if not names:
+    return ''
+  more = ', ...' if len(names) > most_listed else '.'
+  return f' Choose from: {", ".join(names[:most_listed])}{more}'
+
+
+def ImportExtra(module: str, extra: str) -> types.ModuleType:
+  """Imports an optional dependency, or says which extra installs it."""
+  try:
+    return importlib.import_module(module)
+  except ModuleNotFoundError as e:
+    raise UserError(
+      f'This needs the package {e.name!r}. Install lingo with its {extra!r} extra: '
+      f"pip install '<lingo's folder>[{extra}]'"
+    ) from e

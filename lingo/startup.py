@@ -1,0 +1,77 @@
+"""Sets up a process for a command. Importing lingo as a library does none of this."""
+
+import contextlib
+import ctypes
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+
+from lingo import errors
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def TuneAllocator() -> None:
+  """Makes glibc keep freed memory, which saves page faults at every step.
+
+  Call it before the first TensorFlow op. It does nothing on other C libraries.
+  """
+  with contextlib.suppress(OSError, AttributeError, TypeError):
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_MMAP_MAX, 0)
+    mallopt(_M_TRIM_THRESHOLD, 2_000_000_000)
+    mallopt(_M_ARENA_MAX, 1)
+
+
+def ImportTensorFlowQuietly() -> None:
+  """Imports TensorFlow without its log, unless TF_CPP_MIN_LOG_LEVEL asks for it."""
+  if 'tensorflow' in sys.modules or os.environ.get('TF_CPP_MIN_LOG_LEVEL', '3') != '3':
+    return
+  os.environ['TF_CPP_MIN_LOG_LEVEL'] = '3'
+  # Some native messages are written before the level is read.
+  sys.stderr.flush()
+  saved = os.dup(2)
+  with tempfile.TemporaryFile() as noise:
+    os.dup2(noise.fileno(), 2)
+    try:
+      import tensorflow as tf
+    finally:
+      os.dup2(saved, 2)
+      os.close(saved)
+  tf.get_logger().setLevel(logging.ERROR)
+  logging.getLogger('absl').setLevel(logging.ERROR)
+
+
+class _StderrHandler(logging.Handler):
+  """Writes to whatever `sys.stderr` is now, so that a progress bar can redirect it."""
+
+  def emit(self, record: logging.LogRecord) -> None:
+    prefix = 'Warning: ' if record.levelno >= logging.WARNING else ''
+    print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def ShowLog() -> None:
+  """Sends lingo's notices to standard error, unless its logger is already set up."""
+  logger = logging.getLogger('lingo')
+  if not logger.handlers:
+    logger.addHandler(_StderrHandler())
+    logger.setLevel(logging.INFO)
+
+
+def RunCommand(command: Callable[[], int | None]) -> int:
+  """Runs the body of a command and returns its exit status."""
+  ShowLog()
+  try:
+    status = command() or 0
+    sys.stdout.flush()
+    return status
+  except (errors.UserError, errors.RunError) as e:
+    print('\n'.join([f'Error: {e}', *getattr(e, '__notes__', [])]), file=sys.stderr)
+    return 2 if isinstance(e, errors.UserError) else 1
+  except KeyboardInterrupt:
+    return 130
+  except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 141

@@ -1,0 +1,1 @@
+"""Registered experiments: hyperparameters, no logic."""

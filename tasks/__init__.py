@@ -1,0 +1,1 @@
+"""Models and their inputs, a package per field. Hyperparameters live in `params`."""

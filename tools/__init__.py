@@ -1,0 +1,1 @@
+"""Stand-alone converters and inspectors: `python -m lingo.tools.NAME --help`."""
