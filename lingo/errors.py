@@ -33,7 +33,7 @@ def Suggest(name: str, known: Iterable[str], most_listed: int = 12) -> str:
   near = difflib.get_close_matches(name.lower(), folded, n=3)
   if near:
     return f' Did you mean {" or ".join(repr(folded[n]) for n in near)}?'
-  if not names:
+  if not names or not most_listed:
     return ''
   more = ', ...' if len(names) > most_listed else '.'
   return f' Choose from: {", ".join(names[:most_listed])}{more}'
