@@ -260,9 +260,10 @@ def Children(path: str, value: Any) -> list[tuple[str, Any]] | None:
       return [(f'{path}[{i}]', v) for i, v in enumerate(value)]
     if all(_IsNamedParams(v) for v in value):
       return [(f'{path}[{k}]', v) for k, v in value]
-  elif isinstance(value, dict) and value:
-    if all(isinstance(v, Params) for v in value.values()):
-      return [(f'{path}[{k!r}]', v) for k, v in value.items()]
+  if isinstance(value, dict) and {isinstance(v, Params) for v in value.values()} == {
+    True
+  }:
+    return [(f'{path}[{k!r}]', v) for k, v in value.items()]
   return None
 
 

@@ -1,0 +1,328 @@
+"""`BaseLayer`: a node of a model, and a pure function of `theta` and its inputs."""
+
+import abc
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar
+
+import tensorflow as tf
+
+from lingo import config, errors
+from lingo.config import params as params_lib
+from lingo.config import paths
+from lingo.core import building, context, initializers, intercept, weights
+from lingo.core.nested_map import NestedMap
+
+_INHERITED = (
+  'dtype',
+  'fprop_dtype',
+  'random_seed',
+  'params_init',
+  'is_inference',
+  'skip_lp_regularization',
+)
+
+
+class _LayerMeta(abc.ABCMeta):
+  """Runs the steps of construction that come before and after `__init__`."""
+
+  def __call__(cls: Any, params: Any, *args: Any, **kwargs: Any) -> Any:
+    pending = building.GetPending()
+    site = pending.site
+    if site is None:
+      rewrites = [p.Instantiate() for p in (*cls._Rewrites(params), *pending.rewrites)]
+      rewrites.sort(key=lambda rewrite: rewrite.ORDER)
+      site = building.Site(building.Build(pending.dry, rewrites))
+    layer = cls.__new__(cls)
+    layer._site = site
+    try:
+      with building.SetPending(building.Pending(inside=layer)):
+        layer.__init__(params, *args, **kwargs)
+        layer._CreateLayerVariables()
+    except Exception as e:
+      intercept.Blame(e, layer)
+      raise
+    if pending.site is None:
+      if pending.inside and any(w.trainable for w in layer.Weights()):
+        raise errors.ConfigError(
+          f'{type(pending.inside).__name__} instantiates a {cls.__name__} itself, whose '
+          'weights would be neither trained nor saved. Use CreateChild.'
+        )
+      layer._FinishBuild()
+    return layer
+
+
+class BaseLayer(config.Configurable, metaclass=_LayerMeta):
+  """Subclasses define `Params`, make children in `__init__` and weights in
+  `_CreateLayerVariables`, and compute in methods whose first argument is `theta`.
+
+  Attributes:
+    MIXES_DTYPES: Set by a class whose own methods use `lingo.core.ops`, and so accept
+      any mix of float dtypes. It does not pass to the methods of a subclass.
+    UNNAMED_CHILDREN: Children that add no level to Lingvo-style variable names.
+    UNNAMED: Whether this layer adds none.
+    call_wrappers: What rewrites put around its calls, innermost first.
+  """
+
+  MIXES_DTYPES: ClassVar[bool] = False
+  UNNAMED_CHILDREN: ClassVar[tuple[str, ...]] = ()
+  UNNAMED: ClassVar[bool] = False
+
+  _site: building.Site
+
+  def __init_subclass__(cls, **kwargs: Any) -> None:
+    super().__init_subclass__(**kwargs)
+    for name in dir(cls):
+      definer = next((base for base in cls.__mro__ if name in vars(base)), cls)
+      method = vars(definer).get(name)
+      if intercept.TakesTheta(method):
+        assert method is not None
+        method.mixes_dtypes = vars(definer).get('MIXES_DTYPES', False)
+        setattr(cls, name, intercept.Intercepted(method))
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('name', '', 'Its part of Lingvo-style variable names. Default: its key.')
+    p.Define('dtype', tf.float32, 'The dtype of its weights.')
+    p.Define('fprop_dtype', None, 'If set, theta and inputs are cast to it.')
+    p.Define('random_seed', None, 'Seeds initial weights and dropout. None means 0.')
+    p.Define('params_init', initializers.Default(), 'The WeightInit of its weights.')
+    p.Define('is_inference', None, 'Whether it always runs in evaluation mode.')
+    p.Define('skip_lp_regularization', None, 'Whether L1 and L2 penalties skip it.')
+    return p
+
+  @classmethod
+  def _Rewrites(cls, params: config.Params) -> Sequence[config.InstantiableParams]:
+    """The rewrites that `params` asks for, when this layer is the root."""
+    return ()
+
+  def __init__(self, params: config.InstantiableParams) -> None:
+    super().__init__(params)
+    self._children = NestedMap()
+    self._weights: dict[str, weights.Weight | str] = {}
+    self.call_wrappers: list[intercept.CallWrapper] = []
+
+  def _CreateLayerVariables(self) -> None:
+    """Subclasses call `CreateVariable` here."""
+
+  def __getattr__(self, name: str) -> Any:
+    children = self.__dict__.get('_children', {})
+    if name in children:
+      return children[name]
+    if isinstance(getattr(type(self), name, None), property):
+      return object.__getattribute__(self, name)  # Raises the property's own error.
+    hint = '' if name.startswith('_') else errors.Suggest(name, children, 0)
+    raise AttributeError(
+      f'{type(self).__name__} has no child or attribute {name!r}.{hint}'
+    )
+
+  def __repr__(self) -> str:
+    return f'<{type(self).__name__} {self.path or "(root)"}>'
+
+  # Building.
+
+  def CreateChild(self, name: str, params: config.InstantiableParams) -> None:
+    self._CheckUnused(name)
+    self._children[name] = self._BuildChild(name, params)
+
+  def CreateChildren(self, name: str, params: Any) -> None:
+    """Creates a list or dict of children, nested to any depth."""
+    self._CheckUnused(name)
+    nested = NestedMap.FromNestedDict(
+      {name: list(params) if isinstance(params, tuple) else params}
+    )
+    self._children.update(nested.TransformWithKey(self._BuildChild))
+
+  def CreateVariable(
+    self, name: str, var_params: config.Params, trainable: bool = True
+  ) -> None:
+    """Creates the weight `theta.<name>` from `WeightParams`."""
+    self._CheckUnused(name)
+    initializers.Check(var_params.init)
+    path = paths.Join(self.path, name)
+    if not all(hasattr(n, '__index__') and n > 0 for n in var_params.shape):
+      raise errors.ConfigError(
+        f'The weight {path} would have the shape {var_params.shape}. '
+        'A size of its layer is unset or not a positive whole number.'
+      )
+    shape = tuple(int(n) for n in var_params.shape)
+    seed = self.params.random_seed
+    skips = weights.SKIP_LP_REGULARIZATION in var_params.collections
+    weight = weights.Weight(
+      path=path,
+      name=f'{self._Scope()}/{name}/var'.lstrip('/'),
+      owner=self,
+      shape=shape,
+      dtype=tf.as_dtype(var_params.dtype),
+      trainable=trainable,
+      initial_value=functools.partial(
+        initializers.Draw, var_params.init, shape, seed, path
+      ),
+      regularize=not (skips or self.params.skip_lp_regularization),
+      is_table=weights.TABLE in var_params.collections,
+      axes=var_params.axes and tuple(var_params.axes),
+    )
+    if var_params.shared_name:
+      weight = self._site.build.shared.setdefault(var_params.shared_name, weight)
+      if weight.shape != shape:
+        raise errors.ConfigError(
+          f'{path} {shape} cannot share {weight.path}, of shape {weight.shape}.'
+        )
+    self._weights[name] = weight
+
+  def AliasVariable(self, name: str, target: str) -> None:
+    """Makes `theta.<name>` the weight at the path `target`, which may be built later.
+
+    The path is tried from this layer, then from each layer around it.
+    """
+    self._CheckUnused(name)
+    self._weights[name] = target
+
+  def _CheckUnused(self, name: str) -> None:
+    if self._site.build.finished:
+      raise errors.ConfigError(f'{name!r} is created after {self} was built.')
+    if name in self._children or name in self._weights:
+      raise errors.ConfigError(f'{self} already has a child or weight {name!r}.')
+
+  def _BuildChild(self, key: str, params: config.InstantiableParams) -> 'BaseLayer':
+    if not isinstance(params, config.InstantiableParams):
+      raise errors.ConfigError(f'The child {key!r} needs Params, but got {params!r}.')
+    p = params.Copy()
+    fields = params_lib.FieldsOf(p)
+    for name in _INHERITED:
+      field, own = fields[name], self.params.Get(name)
+      untouched = not field.flag and repr(field.value) == repr(field.default)
+      if untouched and repr(own) != repr(field.value):
+        p.Set(**{name: own})
+    p.name = p.name or key.replace('[', '_').replace(']', '').replace('.', '_')
+    path, named = paths.Join(self.path, key), key not in self.UNNAMED_CHILDREN
+    site = building.Site(self._site.build, self, path, self._Scope(), named)
+    return building.BuildAt(site, p)
+
+  def _Scope(self) -> str:
+    if self.UNNAMED or not self._site.named:
+      return self._site.scope
+    return f'{self._site.scope}/{self.params.name or type(self).__name__}'.lstrip('/')
+
+  def _FinishBuild(self) -> None:
+    build = self._site.build
+    for rewrite in build.rewrites:
+      rewrite.Finish(self)
+    build.finished = True
+    for weight in self.Weights():  # Also finds any alias that leads nowhere.
+      if not build.dry:
+        weight.Materialize()
+
+  # The tree.
+
+  @property
+  def path(self) -> str:
+    """Its place in the root's theta, such as `stack.x_layers[0]`. The root's is ''."""
+    return self._site.path
+
+  @property
+  def parent(self) -> 'BaseLayer | None':
+    return self._site.parent
+
+  @property
+  def children(self) -> NestedMap:
+    return self._children
+
+  def GetDescendant(self, path: str) -> 'BaseLayer':
+    found = {layer.path: layer for layer in self.Layers()}
+    full = paths.Join(self.path, path)
+    if full not in found:
+      raise errors.ConfigError(
+        f'There is no layer {full!r}.{errors.Suggest(full, found)}'
+      )
+    return found[full]
+
+  def Layers(self) -> Iterator['BaseLayer']:
+    """Yields this layer and all below it, parents first, in the order of creation."""
+    yield self
+    for name, group in self._children.items():
+      for child in NestedMap({name: group}).Flatten():
+        yield from child.Layers()
+
+  def OwnWeights(self) -> dict[str, weights.Weight]:
+    """The weights directly in this layer's theta, aliases included, by key."""
+    return {name: self._Resolve(name) for name in self._weights}
+
+  def Weights(self) -> list[weights.Weight]:
+    """Every weight in this layer's theta. A shared one is listed once."""
+    found = (w for layer in self.Layers() for w in layer.OwnWeights().values())
+    return list(dict.fromkeys(found))
+
+  def _Resolve(self, name: str) -> weights.Weight:
+    target = self._weights[name]
+    if not isinstance(target, str):
+      return target
+    layer_path, _, key = target.rpartition('.')
+    start: BaseLayer | None = self
+    while start:
+      for layer in start.Layers():
+        found = (
+          layer.path == paths.Join(start.path, layer_path) and key in layer._weights
+        )
+        if found and (layer, key) != (self, name):
+          return layer._Resolve(key)
+      start = start.parent
+    raise errors.ConfigError(
+      f'{self} shares the weight {target!r}, which does not exist.'
+    )
+
+  # Calling.
+
+  def MapWeights(self, fn: Callable[[weights.Weight], Any]) -> NestedMap:
+    """Returns a theta that holds `fn(weight)` in the place of each weight."""
+    theta = self._children.Transform(lambda child: child.MapWeights(fn))
+    theta.update({name: fn(w) for name, w in self.OwnWeights().items()})
+    return theta
+
+  @property
+  def vars(self) -> NestedMap:
+    """Its variables; in a dry build, their `tf.TensorSpec`s."""
+    if self._site.build.dry:
+      return self.MapWeights(lambda w: w.spec if w.variable is None else w.variable)
+    return self.MapWeights(weights.Weight.Materialize)
+
+  @property
+  def theta(self) -> NestedMap:
+    """Its part of the theta that the running call was given, else its variables."""
+    frame: context.Context | None = context.Current()
+    while frame and frame.layer:
+      if frame.layer is self:
+        return frame.theta
+      above = f'{frame.layer.path}.'.lstrip('.')
+      if frame.layer._site.build is self._site.build and self.path.startswith(above):
+        return frame.theta.GetItem(self.path.removeprefix(above))
+      frame = frame.caller
+    return self.vars
+
+  @property
+  def do_eval(self) -> bool:
+    return bool(self.params.is_inference) or context.Current().is_eval
+
+  def FProp(self, theta: NestedMap, *args: Any, **kwargs: Any) -> Any:
+    raise NotImplementedError(f'{type(self).__name__} does not define FProp.')
+
+  def FPropDefaultTheta(self, *args: Any, **kwargs: Any) -> Any:
+    return self.FProp(self.theta, *args, **kwargs)
+
+  def UpdateVariable(self, name: str, value: tf.Tensor) -> None:
+    """Asks the training step to give the untrainable weight `name` a new value."""
+    weight = self._Resolve(name)
+    if weight.trainable:
+      raise errors.ConfigError(
+        f'{weight.path} is trainable: only a learner updates it.'
+      )
+    layer_path, _, key = weight.path.rpartition('.')
+    context.Emit(
+      'update', key, (tf.stop_gradient(tf.cast(value, weight.dtype)),), layer_path
+    )
+
+  def PostTrainingStepUpdate(self) -> Any:
+    """Runs after each training step has been committed; it may assign variables."""
+    for child in self._children.Flatten():
+      child.PostTrainingStepUpdate()

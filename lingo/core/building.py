@@ -1,0 +1,110 @@
+"""The state of a model under construction, and the hook through which rewrites enter."""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar
+
+from lingo import config
+from lingo.core import weights
+
+STRUCTURE, PRECISION, PLACEMENT, RECOMPUTATION, OUTLINING = range(5)
+
+
+class Rewrite(config.Configurable):
+  """Changes how a model is built or run, from outside it.
+
+  Rewrites apply by `ORDER`, and within one order as listed.
+  """
+
+  ORDER: ClassVar[int] = STRUCTURE
+
+  def BuildLayer(
+    self, site: 'Site', params: Any, build: Callable[[config.Params], Any]
+  ) -> Any:
+    """Returns the layer for `site`, given the finished config that its parent made."""
+    return build(params)
+
+  def Finish(self, root: Any) -> None:
+    """Runs once the whole tree exists, and before its variables do."""
+
+
+@dataclasses.dataclass
+class Build:
+  """What all layers of one tree share."""
+
+  dry: bool = False
+  rewrites: Sequence[Rewrite] = ()
+  shared: dict[str, weights.Weight] = dataclasses.field(default_factory=dict)
+  finished: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Site:
+  """A layer's place in its tree.
+
+  Attributes:
+    scope: The Lingvo-style name of what encloses it.
+    named: Whether the layer adds its own name to `scope`.
+  """
+
+  build: Build
+  parent: Any = None
+  path: str = ''
+  scope: str = ''
+  named: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Pending:
+  """Passes to the next layer that is instantiated what its `__init__` cannot take."""
+
+  site: Site | None = None
+  dry: bool = False
+  rewrites: Sequence[config.InstantiableParams] = ()
+  inside: Any = None
+
+
+_PENDING: contextvars.ContextVar[Pending | None] = contextvars.ContextVar(
+  'pending', default=None
+)
+
+
+def GetPending() -> Pending:
+  return _PENDING.get() or Pending()
+
+
+@contextlib.contextmanager
+def SetPending(pending: Pending) -> Iterator[None]:
+  token = _PENDING.set(pending)
+  try:
+    yield
+  finally:
+    _PENDING.reset(token)
+
+
+def BuildModel(
+  params: config.InstantiableParams,
+  rewrites: Sequence[config.InstantiableParams] = (),
+  dry: bool = False,
+) -> Any:
+  """Instantiates a layer as the root of a model.
+
+  Args:
+    params: The layer's config.
+    rewrites: Applied in addition to any that a task lists in its config.
+    dry: Whether to leave out the variables. The tree then has every path and shape,
+      and takes no memory.
+  """
+  with SetPending(Pending(dry=dry, rewrites=rewrites)):
+    return params.Instantiate()
+
+
+def BuildAt(site: Site, params: config.InstantiableParams, first: int = 0) -> Any:
+  """Builds a layer inside a tree, through the tree's rewrites from `first` on."""
+  if first < len(site.build.rewrites):
+    rewrite = site.build.rewrites[first]
+    return rewrite.BuildLayer(site, params, lambda p: BuildAt(site, p, first + 1))
+  with SetPending(Pending(site=site)):
+    return params.Instantiate()

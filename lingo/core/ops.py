@@ -1,0 +1,70 @@
+"""Ops that follow the precision policy. A layer that uses them can mix dtypes."""
+
+import contextlib
+import dataclasses
+from typing import Any
+
+import tensorflow as tf
+
+from lingo.core import context, shapes
+
+
+def Operands(op: str, *tensors: Any) -> list[tf.Tensor]:
+  """Casts `tensors` to the dtype in which the op called `op` is to run.
+
+  That is the low dtype or at least float32 if `op` is on one of the policy's lists, and
+  otherwise the widest dtype among them.
+  """
+  values = [tf.convert_to_tensor(t) for t in tensors]
+  policy = context.Current().policy
+  dtype = max((v.dtype for v in values), key=lambda d: d.size)
+  if policy.low_dtype and policy.enabled and op in policy.low_ops:
+    dtype = policy.low_dtype
+  elif dtype.size < 4 and (op in policy.float32_ops or not policy.enabled):
+    dtype = tf.float32
+  return [tf.cast(v, dtype) for v in values]
+
+
+def Add(a: Any, b: Any) -> tf.Tensor:
+  return tf.add(*Operands('add', a, b))
+
+
+def AddResidual(a: Any, b: Any) -> tf.Tensor:
+  """Adds in the wider dtype, since rounding errors build up along a residual stream."""
+  return tf.add(*Operands('residual_add', a, b))
+
+
+def Einsum(equation: str, *tensors: Any) -> tf.Tensor:
+  return tf.einsum(equation, *Operands('matmul', *tensors))
+
+
+def MatMul(a: Any, b: Any, transpose_b: bool = False) -> tf.Tensor:
+  """`a @ b`. When `b` is a matrix, `a` may have any leading axes."""
+  a, b = Operands('matmul', a, b)
+  if b.shape.rank != 2 or a.shape.rank == 2:
+    return tf.matmul(a, b, transpose_b=transpose_b)
+  *leading, width = shapes.GetShape(a)
+  flat = tf.matmul(tf.reshape(a, [-1, width]), b, transpose_b=transpose_b)
+  return tf.reshape(flat, [*leading, shapes.GetShape(flat)[1]])
+
+
+def Named(name: str, x: tf.Tensor) -> tf.Tensor:
+  """Names an activation, so that a config can pin it to float32."""
+  pinned = name in context.Current().policy.float32_activations
+  return tf.cast(x, tf.float32) if pinned else x
+
+
+def LowPrecision(enabled: bool = True) -> contextlib.AbstractContextManager[Any]:
+  """A `with` guard that turns the policy's low precision on or off for a block."""
+  policy = dataclasses.replace(context.Current().policy, enabled=enabled)
+  return context.Changed(policy=policy)
+
+
+def CastFloats(structure: Any, dtype: tf.DType) -> Any:
+  """Casts the floating-point tensors of a nested structure, and leaves the rest."""
+
+  def Cast(x: Any) -> Any:
+    is_float = tf.is_tensor(x) and x.dtype.is_floating
+    return tf.cast(x, dtype) if is_float and x.dtype != dtype else x
+
+  return tf.nest.map_structure(Cast, structure)
