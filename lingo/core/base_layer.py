@@ -62,6 +62,7 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
     UNNAMED_CHILDREN: Children that add no level to Lingvo-style variable names.
     UNNAMED: Whether this layer adds none.
     call_wrappers: What rewrites put around its calls, innermost first.
+    sequence_runner: What a rewrite puts in the place of its `CallInSequence`.
   """
 
   MIXES_DTYPES: ClassVar[bool] = False
@@ -102,6 +103,7 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
     self._children = NestedMap()
     self._weights: dict[str, weights.Weight | str] = {}
     self.call_wrappers: list[intercept.CallWrapper] = []
+    self.sequence_runner: Callable[..., Any] | None = None
 
   def _CreateLayerVariables(self) -> None:
     """Subclasses call `CreateVariable` here."""
@@ -309,6 +311,25 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
 
   def FPropDefaultTheta(self, *args: Any, **kwargs: Any) -> Any:
     return self.FProp(self.theta, *args, **kwargs)
+
+  def CallInSequence(
+    self,
+    theta: NestedMap,
+    name: str,
+    call: Callable[..., Any],
+    carry: Any,
+    *shared: Any,
+  ) -> Any:
+    """Passes `carry` through the list of children `name`.
+
+    Each step is `carry = call(child, child_theta, carry, *shared)`; `call` must get every
+    tensor from its arguments. Unlike a plain loop, rewrites can group or roll up this one.
+    """
+    if self.sequence_runner:
+      return self.sequence_runner(theta, name, call, carry, *shared)
+    for child, child_theta in zip(self._children[name], theta[name], strict=True):
+      carry = call(child, child_theta, carry, *shared)
+    return carry
 
   def UpdateVariable(self, name: str, value: tf.Tensor) -> None:
     """Asks the training step to give the untrainable weight `name` a new value."""

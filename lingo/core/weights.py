@@ -79,4 +79,5 @@ class Weight:
       with tf.init_scope(), tf.name_scope(''), tf.device(self.device):
         value = tf.cast(self.initial_value(), self.dtype)
         self.variable = tf.Variable(value, trainable=self.trainable, name=self.name)
+      self.variable.lingo_weight = self  # Lingvo's `Apply` methods get only variables.
     return self.variable

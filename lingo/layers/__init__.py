@@ -1,0 +1,47 @@
+"""The built-in layers."""
+
+from lingo.layers.attention.blocks import (
+  TransformerAttentionLayer,
+  TransformerFeedForwardLayer,
+)
+from lingo.layers.attention.heads import MultiHeadedProjectionLayer, PerDimScaleLayer
+from lingo.layers.attention.masks import SegmentMask
+from lingo.layers.attention.multi_headed import MultiHeadedAttention
+from lingo.layers.attention.transformer import (
+  StackedTransformerLayers,
+  TransformerDecoderLayer,
+  TransformerLayer,
+)
+from lingo.layers.dropout import DropoutLayer
+from lingo.layers.embedding import SimpleEmbeddingLayer
+from lingo.layers.normalization import BatchNormLayer, LayerNorm
+from lingo.layers.positions import (
+  LearnedPositionalEmbeddingLayer,
+  PositionalEmbeddingLayer,
+  RotaryPositionalEmbeddingLayer,
+)
+from lingo.layers.projection import FCLayer, FeedForwardNet, ProjectionLayer
+from lingo.layers.softmax import SimpleFullSoftmax
+
+__all__ = [
+  'BatchNormLayer',
+  'DropoutLayer',
+  'FCLayer',
+  'FeedForwardNet',
+  'LayerNorm',
+  'LearnedPositionalEmbeddingLayer',
+  'MultiHeadedAttention',
+  'MultiHeadedProjectionLayer',
+  'PerDimScaleLayer',
+  'PositionalEmbeddingLayer',
+  'ProjectionLayer',
+  'RotaryPositionalEmbeddingLayer',
+  'SegmentMask',
+  'SimpleEmbeddingLayer',
+  'SimpleFullSoftmax',
+  'StackedTransformerLayers',
+  'TransformerAttentionLayer',
+  'TransformerDecoderLayer',
+  'TransformerFeedForwardLayer',
+  'TransformerLayer',
+]

@@ -1,0 +1,133 @@
+"""The output layer of a classifier, with its cross-entropy."""
+
+import tensorflow as tf
+
+from lingo import config, core, errors
+from lingo.core import ops
+
+
+class SimpleFullSoftmax(core.BaseLayer):
+  """Projects to logits over all classes, with its own weights or an embedding's."""
+
+  MIXES_DTYPES = True
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('input_dim', 0, 'The width of the input.')
+    p.Define('num_classes', 0, 'The number of classes.')
+    p.Define('num_shards', 1, 'Into how many variables the classes are split.')
+    p.Define('use_bias', True, 'Whether to add a bias.')
+    p.Define('logits_abs_max', None, 'If set, logits are clipped to this size.')
+    p.Define(
+      'label_smoothing', 0.0, 'The share of a label that training spreads evenly.'
+    )
+    p.Define(
+      'tied_to', '', 'The path of a `[classes, input_dim]` weight to use: `emb.wm`.'
+    )
+    return p
+
+  def _CreateLayerVariables(self) -> None:
+    p = self.params
+    if p.num_shards < 1 or p.num_classes % p.num_shards:
+      raise errors.ConfigError(
+        f'num_shards, {p.num_shards}, must divide num_classes, {p.num_classes}.'
+      )
+    if p.tied_to:
+      self.AliasVariable('wm', p.tied_to)
+    size, zero = p.num_classes // p.num_shards, core.WeightInit.Constant(0.0)
+    for i in range(p.num_shards):
+      if not p.tied_to:
+        weight = core.WeightParams(
+          [p.input_dim, size],
+          p.params_init,
+          p.dtype,
+          [core.TABLE],
+          axes=(None, 'vocab'),
+        )
+        self.CreateVariable(f'weight_{i}', weight)
+      if p.use_bias:
+        bias = core.WeightParams([size], zero, p.dtype, axes=('vocab',))
+        self.CreateVariable(f'bias_{i}', bias)
+
+  def Logits(self, theta: core.NestedMap, inputs: tf.Tensor) -> tf.Tensor:
+    """Returns `[..., num_classes]`, in at least float32."""
+    p = self.params
+
+    def Joined(name: str) -> tf.Tensor:
+      return tf.concat([theta[f'{name}_{i}'] for i in range(p.num_shards)], -1)
+
+    inputs = inputs[0] if isinstance(inputs, list) else inputs
+    weight = theta.wm if p.tied_to else Joined('weight')
+    logits = ops.MatMul(inputs, weight, transpose_b=bool(p.tied_to))
+    (logits,) = ops.Operands('loss', logits)
+    if p.use_bias:
+      logits += tf.cast(Joined('bias'), logits.dtype)
+    if p.logits_abs_max is not None:
+      logits = tf.clip_by_value(logits, -p.logits_abs_max, p.logits_abs_max)
+    return logits
+
+  def FProp(
+    self,
+    theta: core.NestedMap,
+    inputs: tf.Tensor,
+    class_weights: tf.Tensor,
+    class_ids: tf.Tensor | None = None,
+    class_probabilities: tf.Tensor | None = None,
+  ) -> core.NestedMap:
+    """Computes the cross-entropy against ids, or against probabilities.
+
+    Args:
+      theta: The weights.
+      inputs: `[..., input_dim]`.
+      class_weights: `[..., 1]`, the weight of each example.
+      class_ids: `[..., 1]`.
+      class_probabilities: `[..., num_classes]`.
+
+    Returns:
+      `logits`; `log_probs`, with the leading axes merged; `per_example_argmax`,
+      `per_example_xent` (unweighted) and `per_example_weight`, each `[...]`; and the
+      scalars `total_xent`, `total_weight` and `avg_xent`.
+    """
+    if (class_ids is None) == (class_probabilities is None):
+      raise ValueError('Give exactly one of class_ids and class_probabilities.')
+    p = self.params
+    inputs = inputs[0] if isinstance(inputs, list) else inputs
+    *leading, width = core.GetShape(inputs)
+    labels = (
+      tf.reshape(class_probabilities, [-1, p.num_classes])
+      if class_ids is None
+      else tf.reshape(tf.cast(class_ids, tf.int32), [-1])
+    )
+    out = self._Score(theta, tf.reshape(inputs, [-1, width]), labels)
+    if 'logits' in out:
+      out.logits = tf.reshape(out.logits, [*leading, p.num_classes])
+    xent = tf.reshape(out.per_example_xent, leading)
+    weights = tf.reshape(tf.cast(class_weights, xent.dtype), leading)
+    out.per_example_argmax = tf.reshape(out.per_example_argmax, leading)
+    out.per_example_xent, out.per_example_weight = xent, weights
+    out.total_xent, out.total_weight = (
+      tf.reduce_sum(xent * weights),
+      tf.reduce_sum(weights),
+    )
+    out.avg_xent = out.total_xent / tf.maximum(out.total_weight, 1e-6)
+    return out
+
+  def _Score(
+    self, theta: core.NestedMap, inputs: tf.Tensor, labels: tf.Tensor
+  ) -> core.NestedMap:
+    """Scores `[rows, input_dim]` against ids `[rows]` or probabilities."""
+    p = self.params
+    logits = self.Logits(theta, inputs)
+    if labels.shape.rank == 1:
+      labels = tf.one_hot(labels, p.num_classes, dtype=logits.dtype)
+    labels = tf.cast(labels, logits.dtype)
+    if p.label_smoothing and not self.do_eval:
+      labels = labels * (1 - p.label_smoothing) + p.label_smoothing / p.num_classes
+    log_probs = tf.nn.log_softmax(logits)
+    return core.NestedMap(
+      logits=logits,
+      log_probs=log_probs,
+      per_example_argmax=tf.argmax(logits, -1, tf.int32),
+      per_example_xent=-tf.reduce_sum(labels * log_probs, -1),
+    )
