@@ -1,0 +1,214 @@
+"""Optimizers that treat each element of a weight alone."""
+
+import math
+
+import tensorflow as tf
+
+from lingo import core
+from lingo.config import InstantiableParams
+from lingo.optim.base import DecayingOptimizer, Optimizer, Slots
+
+
+def Average(old: tf.Tensor, new: tf.Tensor, decay: float | tf.Tensor) -> tf.Tensor:
+  """Returns an exponential moving average after one more value."""
+  return old + (1 - decay) * (new - old)
+
+
+def AverageMass(decay: float, count: tf.Tensor) -> tf.Tensor:
+  """Returns `1 - decay ** count`, which unbiases an average that started at 0."""
+  if not decay:
+    return tf.ones([])
+  return -tf.math.expm1(tf.cast(count, tf.float32) * math.log(decay))
+
+
+def Moments(grad: tf.Tensor, slots: Slots, beta1: float, beta2: float) -> Slots:
+  """Returns Adam's slots `m` and `v` after one more gradient."""
+  return {
+    'm': Average(slots['m'], grad, beta1),
+    'v': Average(slots['v'], tf.square(grad), beta2),
+  }
+
+
+def AdamDirection(
+  moments: Slots, count: tf.Tensor, beta1: float, beta2: float, epsilon: float
+) -> tf.Tensor:
+  """Returns `m / (sqrt(v) + epsilon)` for the unbiased moments."""
+  # The corrections stay scalars, which leaves one division for each element.
+  root = tf.sqrt(AverageMass(beta2, count))
+  scale = root / AverageMass(beta1, count)
+  return scale * moments['m'] / (tf.sqrt(moments['v']) + epsilon * root)
+
+
+class SGD(Optimizer):
+  """Plain gradient descent."""
+
+  def _Step(
+    self,
+    weight: core.Weight,
+    value: tf.Tensor,
+    grad: tf.Tensor,
+    slots: Slots,
+    lr: tf.Tensor,
+  ) -> tuple[tf.Tensor, Slots]:
+    return value - lr * grad, {}
+
+
+class Momentum(Optimizer):
+  """Gradient descent along a decaying sum of gradients."""
+
+  @classmethod
+  def Params(cls) -> InstantiableParams:
+    p = super().Params()
+    p.Define('alpha', 0.9, 'The decay of the sum.')
+    p.Define('use_nesterov', False, 'Whether to look one step ahead.')
+    return p
+
+  def __init__(self, params: InstantiableParams) -> None:
+    super().__init__(params)
+    self._RequireRange(0, 1, 'alpha')
+
+  def _InitSlots(self, weight: core.Weight, value: tf.Tensor) -> Slots:
+    return {'momentum': tf.zeros_like(value)}
+
+  def _Step(
+    self,
+    weight: core.Weight,
+    value: tf.Tensor,
+    grad: tf.Tensor,
+    slots: Slots,
+    lr: tf.Tensor,
+  ) -> tuple[tf.Tensor, Slots]:
+    p = self.params
+    momentum = p.alpha * slots['momentum'] + grad
+    direction = grad + p.alpha * momentum if p.use_nesterov else momentum
+    return value - lr * direction, {'momentum': momentum}
+
+
+class Adagrad(Optimizer):
+  """Divides by the root of the sum of squared gradients."""
+
+  @classmethod
+  def Params(cls) -> InstantiableParams:
+    p = super().Params()
+    p.Define('initial_accumulator_value', 1.0, 'Where the sum starts.')
+    return p
+
+  def __init__(self, params: InstantiableParams) -> None:
+    super().__init__(params)
+    self._RequireRange(0, math.inf, 'initial_accumulator_value')
+
+  def _InitSlots(self, weight: core.Weight, value: tf.Tensor) -> Slots:
+    return {'accumulator': tf.zeros_like(value) + self.params.initial_accumulator_value}
+
+  def _Step(
+    self,
+    weight: core.Weight,
+    value: tf.Tensor,
+    grad: tf.Tensor,
+    slots: Slots,
+    lr: tf.Tensor,
+  ) -> tuple[tf.Tensor, Slots]:
+    total = slots['accumulator'] + tf.square(grad)
+    direction = tf.math.divide_no_nan(grad, tf.sqrt(total))
+    return value - lr * direction, {'accumulator': total}
+
+
+class RMSProp(Optimizer):
+  """Divides by the root of an average of squared gradients, which starts at 1."""
+
+  @classmethod
+  def Params(cls) -> InstantiableParams:
+    p = super().Params()
+    p.Define('decay', 0.9, 'The decay of the average of squared gradients.')
+    p.Define('momentum', 0.9, 'The decay of the sum of steps.')
+    p.Define('epsilon', 1.0, 'Added under the root.')
+    return p
+
+  def __init__(self, params: InstantiableParams) -> None:
+    super().__init__(params)
+    self._RequireRange(0, 1, 'decay', 'momentum')
+    self._RequireRange(0, math.inf, 'epsilon')
+
+  def _InitSlots(self, weight: core.Weight, value: tf.Tensor) -> Slots:
+    return {'v': tf.ones_like(value), 'momentum': tf.zeros_like(value)}
+
+  def _Step(
+    self,
+    weight: core.Weight,
+    value: tf.Tensor,
+    grad: tf.Tensor,
+    slots: Slots,
+    lr: tf.Tensor,
+  ) -> tuple[tf.Tensor, Slots]:
+    p = self.params
+    v = Average(slots['v'], tf.square(grad), p.decay)
+    momentum = p.momentum * slots['momentum'] + lr * grad * tf.math.rsqrt(v + p.epsilon)
+    return value - momentum, {'v': v, 'momentum': momentum}
+
+
+class _AdamMoments(Optimizer):
+  """The fields and slots that Adam and AdamW share."""
+
+  @classmethod
+  def Params(cls) -> InstantiableParams:
+    p = super().Params()
+    p.Define('beta1', 0.9, 'The decay of the average of gradients.')
+    p.Define('beta2', 0.999, 'The decay of the average of squared gradients.')
+    p.Define('epsilon', 1e-6, 'Added to the root of that average.')
+    return p
+
+  def __init__(self, params: InstantiableParams) -> None:
+    super().__init__(params)
+    self._RequireRange(0, 1, 'beta1', 'beta2')
+    self._RequireRange(0, math.inf, 'epsilon')
+
+  def _InitSlots(self, weight: core.Weight, value: tf.Tensor) -> Slots:
+    return {'m': tf.zeros_like(value), 'v': tf.zeros_like(value)}
+
+
+class Adam(_AdamMoments):
+  """Adam as in Lingvo, where `epsilon` is added before the bias correction."""
+
+  @classmethod
+  def ParamsA(cls) -> InstantiableParams:
+    """Returns settings for Transformers, with a long memory of squared gradients."""
+    return cls.Params().Set(beta2=0.997, epsilon=1e-9)
+
+  @classmethod
+  def ParamsB(cls) -> InstantiableParams:
+    """Returns the settings of "Attention Is All You Need"."""
+    return cls.Params().Set(beta2=0.98, epsilon=1e-9)
+
+  def _Step(
+    self,
+    weight: core.Weight,
+    value: tf.Tensor,
+    grad: tf.Tensor,
+    slots: Slots,
+    lr: tf.Tensor,
+  ) -> tuple[tf.Tensor, Slots]:
+    p, count = self.params, slots['count']
+    moments = Moments(grad, slots, p.beta1, p.beta2)
+    rate = lr * tf.sqrt(AverageMass(p.beta2, count)) / AverageMass(p.beta1, count)
+    return value - rate * moments['m'] / (tf.sqrt(moments['v']) + p.epsilon), moments
+
+
+class AdamW(_AdamMoments, DecayingOptimizer):
+  """Adam with decoupled weight decay, with PyTorch's formula and defaults."""
+
+  @classmethod
+  def Params(cls) -> InstantiableParams:
+    return super().Params().Set(epsilon=1e-8)
+
+  def _Step(
+    self,
+    weight: core.Weight,
+    value: tf.Tensor,
+    grad: tf.Tensor,
+    slots: Slots,
+    lr: tf.Tensor,
+  ) -> tuple[tf.Tensor, Slots]:
+    p = self.params
+    moments = Moments(grad, slots, p.beta1, p.beta2)
+    direction = AdamDirection(moments, slots['count'], p.beta1, p.beta2, p.epsilon)
+    return self._Descend(weight, value, direction, lr), moments
