@@ -1,0 +1,175 @@
+"""Examples that are converted once and then memory-mapped.
+
+A table is a folder with a flat file of values for each feature, a file of offsets for
+each sequence or string, and `meta.json`. It appears whole or not at all.
+"""
+
+import contextlib
+import itertools
+import json
+import math
+import os
+import pathlib
+import shutil
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, BinaryIO
+
+import filelock
+import numpy as np
+
+from lingo import errors
+from lingo.data import features as features_lib
+from lingo.data import files
+
+_VERSION = 1
+_BUFFERED_EXAMPLES = 4096
+_BUFFERED_VALUES = 1 << 22
+
+Features = Mapping[str, features_lib.Feature]
+Rows = Iterable[tuple[features_lib.Example, int, int]]  # With file number and line.
+
+
+class Table:
+  """The examples of one set of files.
+
+  Attributes:
+    values: For each feature, its values in all examples, end to end.
+    offsets: For each sequence or string, where each example's values start.
+    origins: [examples, 2], the number of each one's file and its line.
+    counts: What the conversion counted, such as dropped examples.
+  """
+
+  def __init__(self, folder: pathlib.Path, features: Features) -> None:
+    meta = json.loads((folder / 'meta.json').read_text())
+    if any((folder / name).stat().st_size != n for name, n in meta['sizes'].items()):
+      raise ValueError(f'{folder} is damaged')
+    self._features = features
+    self.counts: dict[str, int] = meta['counts']
+    self.origins = _Map(folder / 'origins', np.int64, (2,))
+    self.values: dict[str, np.ndarray] = {}
+    self.offsets: dict[str, np.ndarray] = {}
+    for i, (name, f) in enumerate(features.items()):
+      dtype = np.uint8 if f.is_string else f.dtype
+      self.values[name] = _Map(folder / f'{i}.values', dtype, f.item_shape)
+      if f.is_sequence or f.is_string:
+        self.offsets[name] = _Map(folder / f'{i}.offsets', np.int64, ())
+
+  def __len__(self) -> int:
+    return len(self.origins)
+
+  def __getitem__(self, index: int) -> features_lib.Example:
+    example = {}
+    for name, values in self.values.items():
+      if (offsets := self.offsets.get(name)) is None:
+        example[name] = values[index]
+      else:
+        value = values[offsets[index] : offsets[index + 1]]
+        example[name] = value.tobytes() if self._features[name].is_string else value
+    return example
+
+  def Lengths(self, indices: np.ndarray) -> np.ndarray:
+    lengths = np.ones(len(indices), np.int64)
+    for name in features_lib.LengthNames(self._features):
+      offsets = self.offsets[name]
+      lengths = np.maximum(lengths, offsets[indices + 1] - offsets[indices])
+    return lengths
+
+
+def OpenTable(
+  key: str, features: Features, convert: Callable[[dict[str, int]], Rows]
+) -> Table:
+  """Opens the table called `key`. If need be `convert(counts)` first gives its rows."""
+  root = files.CacheDir(f'examples-v{_VERSION}')
+  folder = root / key
+  with contextlib.suppress(OSError, ValueError, KeyError):
+    return Table(folder, features)
+  draft = root / f'{key}.draft'
+  try:
+    with filelock.FileLock(root / f'{key}.lock'):
+      with contextlib.suppress(OSError, ValueError, KeyError):
+        return Table(folder, features)  # Another process has made it meanwhile.
+      for stale in (draft, folder):
+        shutil.rmtree(stale, ignore_errors=True)
+      draft.mkdir()
+      try:
+        counts: dict[str, int] = {}
+        _Write(draft, features, convert(counts))
+        sizes = {path.name: path.stat().st_size for path in draft.iterdir()}
+        (draft / 'meta.json').write_text(json.dumps({'sizes': sizes, 'counts': counts}))
+        draft.rename(folder)
+      finally:
+        shutil.rmtree(draft, ignore_errors=True)
+  except OSError as e:
+    if e.filename and not str(e.filename).startswith(str(root)):
+      raise  # The conversion's own.
+    raise files.CacheError(root, e) from e
+  return Table(folder, features)
+
+
+def _Map(path: pathlib.Path, dtype: Any, shape: tuple[int, ...]) -> np.ndarray:
+  if not path.stat().st_size:
+    return np.zeros((0, *shape), dtype)
+  return np.asarray(np.memmap(path, dtype, 'r')).reshape(-1, *shape)
+
+
+def _Write(folder: pathlib.Path, features: Features, rows: Rows) -> None:
+  with contextlib.ExitStack() as stack:
+    opened: list[BinaryIO] = []
+
+    def Open(name: str) -> BinaryIO:
+      opened.append(stack.enter_context(open(folder / name, 'wb')))
+      return opened[-1]
+
+    origins = Open('origins')
+    columns = [
+      _ColumnWriter(name, f, Open(f'{i}.values'), Open(f'{i}.offsets'))
+      for i, (name, f) in enumerate(features.items())
+    ]
+    remaining = iter(rows)
+    size = 16
+    while chunk := list(itertools.islice(remaining, size)):
+      origins.write(np.array([row[1:] for row in chunk], np.int64).data)
+      written = sum(c.Write([row[0][c.name] for row in chunk]) for c in columns)
+      # Few examples at a time if they are large, as audio and images are.
+      size = min(_BUFFERED_EXAMPLES, 1 + _BUFFERED_VALUES * len(chunk) // (written + 1))
+    for file in opened:
+      file.flush()
+      os.fsync(file.fileno())
+
+
+class _ColumnWriter:
+  def __init__(
+    self, name: str, feature: features_lib.Feature, values: BinaryIO, offsets: BinaryIO
+  ) -> None:
+    self.name, self._feature = name, feature
+    self._values, self._offsets = values, offsets
+    self._end = 0
+    offsets.write(np.zeros(1, np.int64).data)
+
+  def Write(self, items: list[Any]) -> int:
+    """Appends this feature of several examples, and returns the number of values."""
+    f = self._feature
+    if f.is_string:
+      items = [item.encode() if isinstance(item, str) else item for item in items]
+      values = np.frombuffer(b''.join(items), np.uint8)
+    elif f.shape == (None,) and isinstance(items[0], list):
+      values = np.fromiter(itertools.chain.from_iterable(items), f.dtype)
+    else:
+      values = np.concatenate([self._Flatten(item) for item in items])
+    self._values.write(values.data)
+    if f.is_sequence or f.is_string:
+      ends = self._end + np.cumsum([len(item) for item in items], dtype=np.int64)
+      self._offsets.write(ends.data)
+      self._end = int(ends[-1])
+    return values.size
+
+  def _Flatten(self, item: Any) -> np.ndarray:
+    f = self._feature
+    array = np.asarray(item, f.dtype)
+    count = len(array) if f.is_sequence else 1
+    if array.size != count * math.prod(f.item_shape):
+      raise errors.DataError(
+        f'The feature {self.name!r} is declared with shape {list(f.shape)}, but an '
+        f'example has shape {list(array.shape)}.'
+      )
+    return array.reshape(-1)

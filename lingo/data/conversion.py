@@ -1,0 +1,133 @@
+"""Turns a set of files into a cached table of examples."""
+
+import contextlib
+import hashlib
+import inspect
+import json
+import logging
+import marshal
+import os
+import pathlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from lingo import errors
+from lingo.data import cache, examples, files, records
+from lingo.data import features as features_lib
+
+_READING_CODE = (
+  'conversion',
+  'delimited',
+  'formats',
+  'records',
+  '../text/lines',
+  '../text/wpm',
+)
+_LARGE = 50 << 20  # Bytes that take long enough to deserve a notice.
+
+_log = logging.getLogger(__name__)
+
+
+def CodeDigest(*classes: type) -> str:
+  """Returns a digest of the code behind these classes, so that an edit ends a cache."""
+  here = pathlib.Path(__file__).parent
+  digest = hashlib.sha256()
+  paths = [here / f'{name}.py' for name in _READING_CODE]
+  for cls in (base for leaf in classes for base in leaf.__mro__):
+    digest.update(cls.__qualname__.encode())
+    if cls.__module__.startswith(('lingo.core', 'lingo.config', 'builtins')):
+      continue
+    with contextlib.suppress(TypeError, OSError):
+      if (path := pathlib.Path(inspect.getfile(cls))).is_file():
+        paths.append(path)
+        continue
+    for member in filter(inspect.isfunction, vars(cls).values()):  # From a notebook.
+      digest.update(marshal.dumps(member.__code__, 2))
+  for path in dict.fromkeys(paths):
+    digest.update(path.read_bytes())
+  return digest.hexdigest()
+
+
+class Converter:
+  """Applies one input's conversion to any set of files, once.
+
+  Args:
+    read: Gives the records of files.
+    convert: Gives the examples of a record.
+    features: What those examples hold.
+    max_length: The longest example, or None.
+    cut: Whether a longer one is cut, not dropped.
+    key: Everything else on which the examples depend, fit for JSON.
+  """
+
+  def __init__(
+    self,
+    read: Callable[[files.FileSet], Iterable[records.Record]],
+    convert: Callable[[records.Record], Iterable[features_lib.Example]],
+    features: cache.Features,
+    max_length: int | None,
+    cut: bool,
+    key: Any,
+  ) -> None:
+    self._read, self._convert, self._features = read, convert, features
+    self._limits = {
+      name: limit
+      for name, f in features.items()
+      if f.is_sequence and (limit := f.pad_to or max_length)
+    }
+    self._cut = cut and bool(self._limits)
+    self._key = [key, repr(features), self._limits, self._cut]
+    self._opened: dict[files.FileSet, examples.TableExamples] = {}
+
+  def Open(self, part: files.FileSet) -> examples.TableExamples:
+    if part not in self._opened:
+      self._opened[part] = self._Open(part)
+    return self._opened[part]
+
+  def _Open(self, part: files.FileSet) -> examples.TableExamples:
+    groups = part.Match()
+    names = [group[0] for group in groups]
+    # The names count too: a label may be the name of a folder.
+    described = [self._key, part.file_type, repr(part.options), groups, part.Digests()]
+    key = hashlib.sha256(json.dumps(described).encode()).hexdigest()[:32]
+    table = cache.OpenTable(key, self._features, lambda c: self._Rows(part, names, c))
+    limits = ', '.join(f'{name} {limit}' for name, limit in self._limits.items())
+    for what, count in table.counts.items():
+      _log.warning(
+        '%s: %s %d examples for their length (%s).', part, what, count, limits
+      )
+    if not len(table):
+      raise errors.DataError(
+        f'{",".join(map(part.Path, part.patterns))} gives no examples: '
+        + (
+          'all are too long.' if table.counts else 'it is empty, or the share read is.'
+        )
+      )
+    return examples.TableExamples(table, names)
+
+  def _Rows(
+    self, part: files.FileSet, names: list[str], counts: dict[str, int]
+  ) -> Iterator[tuple[features_lib.Example, int, int]]:
+    paths = filter(os.path.isfile, map(part.Path, names))
+    if sum(map(os.path.getsize, paths)) > _LARGE:
+      _log.info('Converting %s. This happens once.', part)
+    numbers = {name: i for i, name in enumerate(names)}
+    for record in self._read(part):
+      try:
+        for example in self._convert(record):
+          if example.keys() != self._features.keys():
+            raise errors.ConfigError(
+              f'An example has the features {sorted(example)}, but _Features declares '
+              f'{sorted(self._features)}.'
+            )
+          if any(len(example[name]) > n for name, n in self._limits.items()):
+            what = 'cut' if self._cut else 'dropped'
+            counts[what] = counts.get(what, 0) + 1
+            if not self._cut:
+              continue
+            example = example | {k: example[k][:n] for k, n in self._limits.items()}
+          yield example, numbers[record.file], record.line
+      except errors.ConfigError:
+        raise
+      except ValueError as e:
+        raise errors.DataError(f'{part.Path(record.file)}:{record.line}: {e}') from e

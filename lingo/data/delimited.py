@@ -1,0 +1,159 @@
+"""CSV and TSV files, with whatever separator and title a spreadsheet gave them."""
+
+import collections
+import contextlib
+import csv
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from lingo import errors
+from lingo.data import files
+from lingo.text import lines
+
+_HEAD = 100  # Lines that are searched for the header.
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_Row = tuple[int, list[str]]
+
+
+class _Layout(NamedTuple):
+  separator: str
+  header_line: int  # 0 if there is no header.
+  names: list[str]
+
+
+def Fold(name: str) -> str:
+  """Returns a column's name without its case, padding or style of spacing."""
+  return '_'.join(re.split(r'[\s_-]+', name.strip().strip('"').casefold()))
+
+
+def Read(
+  path: str, file_type: str, options: files.ReadOptions
+) -> Iterator[tuple[int, dict[str, str]]]:
+  """Yields rows keyed by `options.columns`, or else by every folded name."""
+  csv.field_size_limit(max(csv.field_size_limit(), lines.MAX_RECORD_SIZE))
+  numbered = enumerate(lines.ReadLines(path, options.encoding), 1)
+  filled = (row for row in numbered if row[1].strip())
+  head = list(itertools.islice(filled, _HEAD))
+  if not head:
+    return
+  layout = _FindLayout(path, head, file_type, options)
+  names = layout.names
+  wanted = {c: Fold(c) for c in options.columns or filter(None, names)}
+  for name in wanted.values():
+    if names.count(name) > 1:
+      raise errors.DataError(
+        f'{path}:{layout.header_line}: two columns are called {name!r}. Rename one.'
+      )
+  places = {column: names.index(name) for column, name in wanted.items()}
+  needed = max(places.values()) + 1
+  body = itertools.islice(
+    enumerate(lines.ReadLines(path, options.encoding), 1), layout.header_line, None
+  )
+  for number, cells in _Split(path, body, layout.separator, file_type):
+    if not any(cells):
+      continue
+    if len(cells) < needed or any(cells[len(names) :]):
+      raise errors.DataError(
+        f'{path}:{number}: has {len(cells)} columns, not {len(names)}. A value that '
+        f'holds the separator {layout.separator!r} must be in double quotes.'
+      )
+    # Joined files repeat their header.
+    if (
+      layout.header_line and Fold(cells[0]) == names[0] and names == [*map(Fold, cells)]
+    ):
+      continue
+    yield number, {column: cells[i] for column, i in places.items()}
+
+
+def _Split(
+  path: str, numbered: Iterable[tuple[int, str]], separator: str, file_type: str
+) -> Iterator[_Row]:
+  """Yields each row's first line and its cells, without padding."""
+  if file_type == 'tsv' and separator == '\t':
+    for number, line in numbered:
+      yield number, _SplitTabs(line)
+    return
+  numbers: list[int] = []
+
+  def Lines() -> Iterator[str]:
+    for number, line in numbered:
+      numbers.append(number)
+      yield line.rstrip(' ') + '\n'
+
+  try:
+    for cells in csv.reader(
+      Lines(), delimiter=separator, skipinitialspace=True, strict=True
+    ):
+      yield numbers[0], [cell.strip() for cell in cells]
+      numbers.clear()
+  except csv.Error as e:
+    raise errors.DataError(
+      f'{path}:{numbers[0]}: a quoted value is not closed properly ({e}). Inside '
+      'double quotes, write a double quote twice.'
+    ) from e
+
+
+def _SplitTabs(line: str) -> list[str]:
+  """In TSV a quote is text, except in the forms that spreadsheets write."""
+  cells = [cell.strip() for cell in line.split('\t')]
+  if '"' not in line:
+    return cells
+  quoted = [_QUOTED.fullmatch(cell) for cell in cells]
+  return [
+    match[1].replace('""', '"') if match and ('""' in cell or all(quoted)) else cell
+    for cell, match in zip(cells, quoted, strict=True)
+  ]
+
+
+def _FindLayout(
+  path: str, head: list[tuple[int, str]], file_type: str, options: files.ReadOptions
+) -> _Layout:
+  wanted = [Fold(column) for column in options.columns]
+  tables: dict[str, list[_Row]] = {}
+  for separator in '\t,;|' if file_type == 'tsv' else ',\t;|':
+    rows = tables[separator] = []
+    for line in head:  # One at a time, since a title may hold a stray quote.
+      with contextlib.suppress(errors.DataError):
+        rows += [r for r in _Split(path, [line], separator, file_type) if any(r[1])]
+  # The true separator gives most rows the same number of columns, above one.
+  shapes = {separator: _UsualWidth(rows) for separator, rows in tables.items()}
+  separators = sorted(shapes, key=lambda s: -shapes[s][1])
+  if wanted and options.has_header is not False:
+    found = [
+      _Layout(separator, number, names)
+      for separator in separators
+      for number, cells in tables[separator]
+      if set(wanted) <= set(names := [Fold(cell) for cell in cells])
+    ]
+    if found:
+      # A title can be just the name of the one column that is wanted.
+      return max(found, key=lambda layout: sum(map(bool, layout.names)))
+  separator = separators[0]
+  rows = tables[separator]
+  if not rows:
+    raise errors.DataError(f'{path}: has no row that can be read as {file_type}.')
+  if options.has_header is False or (wanted and options.has_header is None):
+    names = wanted or [str(i) for i in range(shapes[separator][0])]
+    return _Layout(separator, 0, names)
+  # A title may be padded with separators, but fills fewer cells than the header.
+  filled = [sum(map(bool, cells)) for _, cells in rows]
+  usual = collections.Counter(reversed(filled)).most_common(1)[0][0]
+  number, cells = next(row for row, n in zip(rows, filled, strict=True) if n >= usual)
+  names = [Fold(cell) for cell in cells]
+  if wanted:
+    missing = next(c for c in options.columns if Fold(c) not in names)
+    raise errors.DataError(
+      f'{path}:{number}: there is no column {missing!r}.'
+      f'{errors.Suggest(missing, cells)} The data source names its columns in '
+      '`columns`; for a file with no header, set `has_header` to False.'
+    )
+  return _Layout(separator, number, names)
+
+
+def _UsualWidth(rows: list[_Row]) -> tuple[int, int]:
+  """Returns the commonest number of columns above one, and how many rows have it."""
+  widths = collections.Counter(len(cells) for _, cells in rows if len(cells) > 1)
+  width, count = max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
+  return (width, count) if 3 * count > len(rows) else (1, 0)

@@ -1,0 +1,144 @@
+"""The reader: from one feed's examples to batches, with a state of two integers."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lingo.data import batching, order
+from lingo.data import examples as examples_lib
+
+_LEAST_MIXED_WINDOW = 1024
+
+
+class Ref(NamedTuple):
+  """One example: which of the feed's file sets, which example, in which epoch."""
+
+  part: int
+  row: int
+  epoch: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Draw:
+  """The examples of one batch, row by row, not yet loaded."""
+
+  parts: Sequence[examples_lib.Examples]
+  rows: list[list[Ref]]
+  shape: tuple[int, int]
+
+  def Origins(self) -> list[str]:
+    refs = itertools.chain.from_iterable(self.rows)
+    return [self.parts[part].Origin(row, epoch) for part, row, epoch in refs]
+
+
+class Reader:
+  """Reads an endless sequence of examples, window by window.
+
+  Args:
+    parts: The examples of each file set.
+    weights: Their shares of a mix, or None to read them one after another.
+    batcher: Plans each window.
+    seed: Keys every order.
+    shuffle: Whether each epoch of a part has an order of its own.
+  """
+
+  def __init__(
+    self,
+    parts: Sequence[examples_lib.Examples],
+    weights: Sequence[float] | None,
+    batcher: batching.Batcher,
+    seed: int,
+    shuffle: bool = True,
+  ) -> None:
+    self._parts, self._weights, self._batcher = parts, weights, batcher
+    self._seed, self._shuffle = seed, shuffle
+    self._starts = np.cumsum([0, *map(len, parts)])
+    self.Restore([0, 0])
+
+  @property
+  def state(self) -> list[int]:
+    """Where the window starts in the sequence, and how many batches it has given."""
+    return [self._start, self._done]
+
+  def Restore(self, state: Sequence[int]) -> None:
+    self._start, self._done = state
+    self._window: tuple[np.ndarray, list[batching.Plan]] | None = None
+
+  def Skip(self, batches: int) -> None:
+    """Moves on. Only windows that hold a varying number of batches are replayed."""
+    if self._batcher.is_fixed:
+      self.Restore([self._start + batches * self._batcher.window, 0])
+    else:
+      self._done += batches
+
+  def Next(self) -> Draw:
+    while True:
+      self._window = self._window or self._Plan(self._start, self._WindowEnd())
+      refs, plans = self._window
+      if self._done < len(plans):
+        break
+      self.Restore([self._start + len(refs), self._done - len(plans)])
+    draw = self._Draw(refs, plans[self._done])
+    self._done += 1
+    if self._done == len(plans):
+      self.Restore([self._start + len(refs), 0])
+    return draw
+
+  def OnePass(self) -> Iterator[Draw]:
+    """Yields each example of unmixed parts once."""
+    total, size = int(self._starts[-1]), self._batcher.window
+    for start in range(0, total, size):
+      refs, plans = self._Plan(start, min(start + size, total))
+      yield from (self._Draw(refs, plan) for plan in plans)
+
+  def _Draw(self, refs: np.ndarray, plan: batching.Plan) -> Draw:
+    rows = [[Ref(*refs[i].tolist()) for i in row] for row in plan.rows]
+    return Draw(self._parts, rows, (plan.num_rows, plan.length))
+
+  def _WindowEnd(self) -> int:
+    """Windows stay within an epoch, so that sorting puts no repeats together."""
+    size = self._batcher.window
+    if self._batcher.is_fixed:
+      return self._start + size
+    if self._weights:
+      total = sum(self._weights)
+      pairs = zip(self._parts, self._weights, strict=True)
+      epoch = int(min(len(part) * total / weight for part, weight in pairs if weight))
+      return self._start + min(size, max(epoch, _LEAST_MIXED_WINDOW, size // 16))
+    place = self._start % self._starts[-1]
+    left = int(self._starts[np.searchsorted(self._starts, place, 'right')] - place)
+    windows = -(-left // size)
+    return self._start + -(-left // windows)
+
+  def _Plan(self, start: int, stop: int) -> tuple[np.ndarray, list[batching.Plan]]:
+    refs = self._Locate(start, stop)
+    lengths = np.ones(len(refs), np.int64)
+    if not self._batcher.is_fixed:
+      for i, part in enumerate(self._parts):
+        chosen = refs[:, 0] == i
+        lengths[chosen] = part.Lengths(refs[chosen, 1], refs[chosen, 2])
+    return refs, self._batcher.Plans(lengths, order.Key(self._seed, 'window', start))
+
+  def _Locate(self, start: int, stop: int) -> np.ndarray:
+    """Returns a `Ref`, as a row, for each position of the sequence."""
+    if self._weights:
+      mix = order.Interleaving(self._weights)
+      parts = mix.Sources(start, stop)
+      rows, epochs = np.zeros((2, stop - start), np.int64)
+      for i, before in enumerate(mix.Counts(start)):
+        chosen = np.flatnonzero(parts == i)
+        turns = before + np.arange(len(chosen))
+        epochs[chosen], rows[chosen] = np.divmod(turns, len(self._parts[i]))
+    else:
+      epochs, places = np.divmod(np.arange(start, stop), self._starts[-1])
+      parts = np.searchsorted(self._starts, places, 'right') - 1
+      rows = places - self._starts[parts]
+    if self._shuffle:
+      for i, epoch in set(zip(parts.tolist(), epochs.tolist(), strict=True)):
+        chosen = np.flatnonzero((parts == i) & (epochs == epoch))
+        key = order.Key(self._seed, 'epoch', i, epoch)
+        rows[chosen] = order.Permute(rows[chosen], len(self._parts[i]), key)
+    return np.stack([parts, rows, epochs], axis=1)

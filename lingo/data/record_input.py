@@ -1,0 +1,311 @@
+"""`RecordInput`: from records in files to batches, exactly repeatable and seekable."""
+
+import dataclasses
+import functools
+import itertools
+import logging
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from lingo import config, core, errors
+from lingo.data import (
+  base_input,
+  base_source,
+  batching,
+  conversion,
+  examples,
+  files,
+  order,
+  reader,
+  records,
+)
+from lingo.data.features import Example, Feature
+
+_STATE_VERSION = 1
+_SYNTHETIC_LENGTH = 32
+# Fields that have no bearing on what is cached.
+_READING_FIELDS = [
+  'name',
+  'random_seed',
+  'datadir',
+  'file_datasource',
+  'batch_size',
+  'token_budget',
+  'num_buckets',
+  'batch_multiple',
+  'require_sequential_order',
+  'resettable',
+  'is_inference',
+  'eval_samples_per_summary',
+  'decoder_samples_per_summary',
+]
+
+_log = logging.getLogger(__name__)
+
+
+class RecordInput(base_input.BaseInputGenerator):
+  """A subclass declares `_Features` and writes `_Examples`, whose results are cached.
+
+  A batch holds each feature; `<name>_paddings` for each sequence; `weight`, which is 0
+  in filler rows; when packed, `<name>_segment_ids` (from 1) and `<name>_segment_pos`;
+  and under a within-batch mix, `source_id`. `_FinishBatch` may rearrange them.
+  """
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('tokenizer', None, 'The Params of a tokenizer, if there is text.')
+    for name, (default, description) in batching.FIELDS.items():
+      p.Define(name, default, description)
+    return p
+
+  def __init__(self, params: config.InstantiableParams) -> None:
+    super().__init__(params)
+    p = self.params
+    self.tokenizer: Any = p.tokenizer.Instantiate() if p.tokenizer else None
+    self._batches: Iterator[core.NestedMap] | None = None
+    self._feeds = [
+      dataclasses.replace(feed, parts=tuple(map(self._WithColumns, feed.parts)))
+      for feed in self._feeds
+    ]
+
+  # What a subclass writes.
+
+  def _Features(self) -> dict[str, Feature]:
+    raise NotImplementedError(f'{type(self).__name__} does not define _Features.')
+
+  def _Examples(self, record: records.Record) -> Iterable[Example]:
+    """Yields a record's examples. A ValueError is reported with its file and line."""
+    raise NotImplementedError(f'{type(self).__name__} does not define _Examples.')
+
+  def _Columns(self) -> tuple[str, ...]:
+    """The columns, keys or arrays to read, where the source names none."""
+    return ()
+
+  def _Texts(self, record: records.Record) -> Iterable[str]:
+    """The text in a record, from which a vocabulary is learned."""
+    return record.Texts()
+
+  def _CacheKey(self) -> str:
+    """Describes what `_Examples` reads other than params, tokenizer and record."""
+    return ''
+
+  def _FinishBatch(self, batch: core.NestedMap) -> core.NestedMap:
+    """Rearranges the NumPy arrays of a batch, before `_PreprocessInputBatch`."""
+    return batch
+
+  def _NumTokens(self, batch: core.NestedMap) -> int:
+    """Counts, before `_FinishBatch`, the last feature that holds tokens."""
+    names = [name for name, f in self._features.items() if f.is_tokens]
+    return int((batch[f'{names[-1]}_paddings'] == 0).sum()) if names else 0
+
+  def _Records(self, part: files.FileSet) -> Iterator[records.Record]:
+    return records.ReadRecords(part)
+
+  def _View(self, rows: examples.TableExamples, seed: int | None) -> examples.Examples:
+    """The examples that the cached rows stand for. In evaluation there is no seed."""
+    return rows
+
+  def _Batching(self) -> batching.Options:
+    return batching.Options.FromParams(self.params)
+
+  # What the runtime calls.
+
+  def Fit(self) -> None:
+    super().Check()
+    self._FitTokenizer()
+    self.Check()
+
+  def Check(self) -> None:
+    self._Batcher(self._Parts(), self.do_eval)
+
+  @property
+  def inexact_reason(self) -> str | None:
+    return None if all(feed.parts for feed in self._feeds) else super().inexact_reason
+
+  def TrainBatches(
+    self, step: int = 0, state: Any = None
+  ) -> Iterator[base_input.Delivery]:
+    draws = self.Draws(step, state)
+    for now, (feed, draw, after) in enumerate(draws, step):
+      if draw is None:
+        batch = self._Call(functools.partial(self._Pull, feed), now)
+        yield base_input.Delivery(batch, after, feed.variable_filter)
+        continue
+      batch = self.Collate(draw)
+      num_tokens = self._NumTokens(batch)
+      yield base_input.Delivery(
+        self._Finish(batch, now), after, feed.variable_filter, num_tokens, draw.Origins
+      )
+
+  def EvalBatches(self) -> Iterator[core.NestedMap]:
+    for step, draw in enumerate(self.EvalDraws()):
+      yield self._Finish(self.Collate(draw), step, is_eval=True)
+    self.datasource.Reset()
+    for feed in self._feeds:
+      if not feed.parts:
+        yield from self._OnePass(functools.partial(self._Pull, feed), feed)
+
+  def SyntheticBatch(self, seed: int = 0) -> core.NestedMap:
+    """Returns a batch of random examples. It reads no file."""
+    length = self._batching.length or _SYNTHETIC_LENGTH
+    shape = self._batching.Shape(length)
+    vocab_size = self.tokenizer.vocab_size if self.tokenizer else 2
+    fakes = examples.Synthetic(self._features, length, vocab_size, seed)
+    rows = [[reader.Ref(0, i, 0)] for i in range(shape[0])]
+    return self._Finish(self.Collate(reader.Draw([fakes], rows, shape)), 0)
+
+  # The same, before examples are loaded.
+
+  def Draws(
+    self, step: int = 0, state: Any = None
+  ) -> Iterator[tuple[base_source.Feed, reader.Draw | None, Any]]:
+    """Yields each step's feed, its examples if it has files, and the state after."""
+    p = self.params
+    if state is not None and state.get('version') != _STATE_VERSION:
+      raise errors.DataError(
+        'The input state is of a newer lingo, or of another input.'
+      )
+    parts = self._Parts()
+    self._FitTokenizer()
+    batcher = self._Batcher(parts, is_eval=False)
+    if len(batcher.shapes) > 1:
+      shapes = ', '.join(f'{rows}x{length}' for rows, length in batcher.shapes)
+      _log.info(
+        'Batches have %d shapes, each compiled once: %s.', len(batcher.shapes), shapes
+      )
+    self.datasource.Seek(step)
+    readers = {}
+    for feed in (feed for feed in self._feeds if feed.parts):
+      seed = order.Key(p.random_seed or 0, feed.path)
+      views = [
+        self._TrainView(part, order.Key(seed, i), batcher.shapes[-1][1])
+        for i, part in enumerate(feed.parts)
+      ]
+      readers[feed.path] = cursor = reader.Reader(
+        views, feed.weights, batcher, seed, shuffle=not p.require_sequential_order
+      )
+      if state is None:
+        cursor.Skip(feed.turns(step))
+      else:
+        cursor.Restore(state['feeds'].get(feed.path, [0, 0]))
+    for now in itertools.count(step):
+      feed = base_source.FeedAt(self._feeds, now)
+      draw = readers[feed.path].Next() if feed.parts else None
+      cursors = {path: cursor.state for path, cursor in readers.items()}
+      yield feed, draw, {'version': _STATE_VERSION, 'feeds': cursors}
+
+  def EvalDraws(self) -> Iterator[reader.Draw]:
+    parts = self._Parts()
+    batcher = self._Batcher(parts, is_eval=True)
+    views = [self._View(self._Open(part, is_eval=True), None) for part in parts]
+    return reader.Reader(views, None, batcher, 0, shuffle=False).OnePass()
+
+  def Collate(self, draw: reader.Draw) -> core.NestedMap:
+    """Returns the batch that `_FinishBatch` is given."""
+    features = self._features
+    rows = [[draw.parts[i].Get(n, epoch) for i, n, epoch in row] for row in draw.rows]
+    if any(feed.weights for feed in self._feeds):
+      features = {**features, 'source_id': Feature(np.int32)}
+      for row, refs in zip(rows, draw.rows, strict=True):
+        for example, ref in zip(row, refs, strict=True):
+          example['source_id'] = ref.part
+    return batching.Collate(rows, draw.shape, features, self._batching.pack)
+
+  # Lingvo's interface.
+
+  def GetPreprocessedInputBatch(self) -> core.NestedMap:
+    """Returns the next batch. In evaluation, the end is an OutOfRangeError."""
+    if self._batches is None:
+      self._batches = self._DirectBatches()
+    for batch in self._batches:
+      return batch.Transform(tf.convert_to_tensor)
+    raise tf.errors.OutOfRangeError(None, None, 'Every example has been read.')
+
+  def Reset(self, sess: Any = None) -> None:
+    super().Reset()
+    self._batches = None
+
+  def _DirectBatches(self) -> Iterator[core.NestedMap]:
+    return (
+      self.EvalBatches() if self.do_eval else (d.batch for d in self.TrainBatches())
+    )
+
+  # The rest.
+
+  @functools.cached_property
+  def _features(self) -> dict[str, Feature]:
+    return self._Features()
+
+  @functools.cached_property
+  def _batching(self) -> batching.Options:
+    return self._Batching()
+
+  def _WithColumns(self, part: files.FileSet) -> files.FileSet:
+    columns = part.options.columns or tuple(self._Columns())
+    options = dataclasses.replace(part.options, columns=columns)
+    return dataclasses.replace(part, options=options)
+
+  def _Parts(self) -> list[files.FileSet]:
+    if not self._feeds:
+      raise errors.ConfigError(f'{type(self).__name__} needs a `file_datasource`.')
+    return list(dict.fromkeys(part for feed in self._feeds for part in feed.parts))
+
+  def _FitTokenizer(self) -> None:
+    def Lines() -> Iterator[str]:
+      for part in self._Parts():
+        texts = (text for r in self._Records(part) for text in self._Texts(r))
+        if (first := next(filter(str.strip, texts), None)) is None:
+          raise errors.DataError(
+            f'{",".join(map(part.Path, part.patterns))} is empty: it holds no text.'
+          )
+        yield from itertools.chain([first], texts)
+
+    if self.tokenizer:
+      self.tokenizer.Fit(Lines, str(self.params.datadir or ''))
+
+  @functools.cached_property
+  def _converters(self) -> list[conversion.Converter]:
+    """That of training, then that of evaluation, which never drops an example."""
+    p = self.params
+    relevant = p.Copy().Delete(*(name for name in _READING_FIELDS if name in p))
+    key = [
+      conversion.CodeDigest(type(self), type(self.tokenizer)),
+      relevant.ToText(),
+      self.tokenizer.Digest() if self.tokenizer else '',
+      self._CacheKey(),
+    ]
+
+    def Read(part: files.FileSet) -> Iterator[records.Record]:
+      return itertools.islice(self._Records(part), p.num_samples or None)
+
+    limit = self._batching.max_length
+    return [
+      conversion.Converter(Read, self._Examples, self._features, limit, cut, key)
+      for cut in (self._batching.cut_long, True)
+    ]
+
+  def _Open(self, part: files.FileSet, is_eval: bool) -> examples.TableExamples:
+    return self._converters[is_eval].Open(part)
+
+  def _TrainView(
+    self, part: files.FileSet, seed: int, longest: int
+  ) -> examples.Examples:
+    view = self._View(self._Open(part, is_eval=False), seed)
+    if not (self.tokenizer and self.tokenizer.is_stochastic):
+      return view
+    return examples.Resampled(view, self._features, self.tokenizer, longest, seed)
+
+  def _Batcher(self, parts: list[files.FileSet], is_eval: bool) -> batching.Batcher:
+    return self._batching.Batcher([self._Open(part, is_eval).table for part in parts])
+
+  def _Finish(
+    self, batch: core.NestedMap, step: int, is_eval: bool | None = None
+  ) -> core.NestedMap:
+    def Finish() -> core.NestedMap:
+      return self._PreprocessInputBatch(self._FinishBatch(batch))
+
+    return self._Call(Finish, step, is_eval)

@@ -1,0 +1,23 @@
+"""Tokenizers, word pieces and vocabulary learning."""
+
+from lingo.text.base_tokenizer import BaseTokenizer, FileTokenizer
+from lingo.text.lines import ReadLines
+from lingo.text.simple_tokenizers import (
+  AsciiTokenizer,
+  CharTokenizer,
+  VocabFileTokenizer,
+)
+from lingo.text.subword_tokenizers import SentencePieceTokenizer, WpmTokenizer
+from lingo.text.wpm import WpmEncoder
+
+__all__ = [
+  'AsciiTokenizer',
+  'BaseTokenizer',
+  'CharTokenizer',
+  'FileTokenizer',
+  'ReadLines',
+  'SentencePieceTokenizer',
+  'VocabFileTokenizer',
+  'WpmEncoder',
+  'WpmTokenizer',
+]

@@ -1,0 +1,267 @@
+"""The interface of all tokenizers, and where they keep their vocabularies."""
+
+import hashlib
+import os
+import pathlib
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from lingo import config, errors
+from lingo.core import context
+
+LinesFn = Callable[[], Iterable[str]]
+_Vocabulary = TypeVar('_Vocabulary')
+
+
+class BaseTokenizer(config.Configurable):
+  """Turns text into ids and back. A subclass writes `Encode` and `Decode`."""
+
+  # Whether language models see blank lines, which are otherwise skipped.
+  keeps_blank_lines = False
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('name', 'vocab', 'Names a learned vocabulary among the assets.')
+    p.Define('vocab_size', 64, 'The size to learn. A given vocabulary has its own.')
+    p.Define('append_eos', True, 'Whether StringsToIds counts the EOS as a label.')
+    p.Define('pad_to_max_length', True, 'If not, StringsToIds pads to the longest.')
+    p.Define('target_unk_id', 0, 'The unknown id, unless the vocabulary says.')
+    p.Define('target_sos_id', 1, 'The start id, unless the vocabulary says.')
+    p.Define('target_eos_id', 2, 'The end id, unless the vocabulary says.')
+    return p
+
+  def Fit(self, lines_fn: LinesFn, datadir: str = '') -> None:
+    """Puts the vocabulary among the assets, unless it is there.
+
+    Args:
+      lines_fn: Gives the training text. It is called only to learn a vocabulary.
+      datadir: Where else to look for a vocabulary file with a relative path.
+    """
+
+  def Encode(self, text: str) -> list[int]:
+    """Returns the ids of one sentence, with no SOS, EOS or dropout."""
+    raise NotImplementedError
+
+  def Decode(self, ids: Iterable[int]) -> str:
+    raise NotImplementedError
+
+  def EncodeDocument(self, text: str) -> list[int]:
+    """Returns the ids of several lines. Each line end becomes an EOS."""
+    first, *rest = text.split('\n')
+    ids = self._EncodeLine(first)
+    for line in rest:
+      ids.append(self.eos_id)
+      if line:
+        ids += self._EncodeLine(line)
+    return ids
+
+  def DecodeDocument(self, ids: Iterable[int]) -> str:
+    lines: list[list[int]] = [[]]
+    eos_id = self.eos_id
+    for i in map(int, ids):
+      if i == eos_id:
+        lines.append([])
+      else:
+        lines[-1].append(i)
+    return '\n'.join(map(self._DecodeLine, lines))
+
+  def _EncodeLine(self, line: str) -> list[int]:
+    return self.Encode(line)
+
+  def _DecodeLine(self, ids: list[int]) -> str:
+    return self.Decode(ids)
+
+  @property
+  def is_stochastic(self) -> bool:
+    """Whether training text is cut differently each time it is seen."""
+    return False
+
+  def Resample(self, ids: Sequence[int], seed: int) -> list[int]:
+    """Returns the same text as `ids` under subword dropout. Special ids stay."""
+    result: list[int] = []
+    specials = (self.unk_id, self.sos_id, self.eos_id)
+    start = 0
+    for end in [*(n for n, i in enumerate(ids) if i in specials), len(ids)]:
+      if end > start:
+        result += self._ResampleRun(list(ids[start:end]), f'{seed} {start}')
+      result += ids[end : end + 1]
+      start = end + 1
+    return result
+
+  def _ResampleRun(self, ids: list[int], seed: str) -> list[int]:
+    return ids
+
+  def Digest(self) -> str:
+    """Returns a digest of the vocabulary, for keying what is cached with it."""
+    return ''
+
+  @property
+  def vocab_size(self) -> int:
+    """The real size once there is a vocabulary, and the size asked for before."""
+    return self.params.vocab_size
+
+  @property
+  def unk_id(self) -> int:
+    return self._SpecialIds()[0]
+
+  @property
+  def sos_id(self) -> int:
+    return self._SpecialIds()[1]
+
+  @property
+  def eos_id(self) -> int:
+    return self._SpecialIds()[2]
+
+  @property
+  def line_end_id(self) -> int:
+    """What ends a line of a document, and so comes before the next."""
+    return self.eos_id
+
+  def _SpecialIds(self) -> tuple[int, int, int]:
+    p = self.params
+    return p.target_unk_id, p.target_sos_id, p.target_eos_id
+
+  def StringsToIds(
+    self, strs: Any, max_length: Any, external_append_eos: bool | None = None
+  ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Returns ids, labels and paddings, each [B, max_length]. Works in `tf.data`.
+
+    Subword dropout applies outside evaluation, keyed by the text and the step.
+    """
+    p = self.params
+    append_eos = p.append_eos if external_append_eos is None else external_append_eos
+    sample = self.is_stochastic and not context.Current().is_eval
+
+    def Convert(texts: np.ndarray, length: int, step: int) -> list[np.ndarray]:
+      rows = [self.Encode(text.decode(errors='replace')) for text in texts.flat]
+      if sample:
+        rows = [self.Resample(row, int(step)) for row in rows]
+      if not p.pad_to_max_length:
+        length = min(length, max(map(len, rows), default=0) + 1)
+      return self._Pad(rows, int(length), append_eos)
+
+    step = context.GetGlobalStep() if sample else 0
+    arrays = tf.numpy_function(
+      Convert,
+      [tf.convert_to_tensor(strs, tf.string), max_length, step],
+      [tf.int32, tf.int32, tf.float32],
+    )
+    width = max_length if p.pad_to_max_length and isinstance(max_length, int) else None
+    rows = tf.reshape(strs, [-1]).shape[0]
+    ids, labels, paddings = (tf.ensure_shape(a, [rows, width]) for a in arrays)
+    return ids, labels, paddings
+
+  def _Pad(self, rows: list[list[int]], length: int, eos: bool) -> list[np.ndarray]:
+    """Returns the ids, labels and paddings of rows of tokens."""
+    labels = np.full([len(rows), length], self.eos_id, np.int32)
+    paddings = np.ones(labels.shape, np.float32)
+    for i, row in enumerate(rows):
+      labels[i, : len(row)] = row[:length]
+      paddings[i, : len(row) + eos] = 0
+    ids = np.roll(labels, 1, axis=1)
+    ids[:, :1] = self.sos_id
+    return [ids, labels, paddings]
+
+  def IdsToStrings(self, ids: Any, lens: Any) -> tf.Tensor:
+    """Returns the text of the first `lens[i]` ids of each row."""
+
+    def Convert(rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+      texts = [
+        self.Decode(row[:n].tolist()).encode()
+        for row, n in zip(rows, lengths, strict=True)
+      ]
+      return np.array(texts, object)
+
+    return tf.reshape(tf.numpy_function(Convert, [ids, lens], tf.string), [-1])
+
+
+class FileTokenizer(BaseTokenizer, Generic[_Vocabulary]):
+  """A tokenizer whose vocabulary is one file: given by the user, or learned.
+
+  The copy among the run's assets wins, so a run outlives the user's file.
+  """
+
+  _path_field: str  # The field that may name the user's file.
+  _suffix: str
+
+  def __init__(self, params: config.InstantiableParams) -> None:
+    super().__init__(params)
+    self._given = os.path.expanduser(self.params.Get(self._path_field) or '')
+    name = self.params.name
+    if self._given:  # Tokenizers of different files must not share an asset.
+      name += '-' + hashlib.sha256(os.fsencode(self._given)).hexdigest()[:8]
+    assets = config.AssetsDir()
+    self._asset = assets / (name + self._suffix) if assets else None
+    self._loaded: _Vocabulary | None = None
+    self._digest = ''
+
+  def _Learn(self, lines: Iterable[str]) -> bytes:
+    """Returns the content of a vocabulary file for this text."""
+    raise errors.ConfigError(f'{type(self).__name__} needs `{self._path_field}`.')
+
+  def _Load(self, path: pathlib.Path) -> _Vocabulary:
+    raise NotImplementedError
+
+  def _Size(self, vocabulary: _Vocabulary) -> int:
+    raise NotImplementedError
+
+  def Fit(self, lines_fn: LinesFn, datadir: str = '') -> None:
+    if self._asset.exists() if self._asset else self._loaded is not None:
+      return
+    if self._given:
+      beside_data = pathlib.Path(datadir, self._given)
+      path = beside_data if beside_data.is_file() else pathlib.Path(self._given)
+      self._Adopt(path)
+      content = path.read_bytes()
+    else:
+      content = self._Learn(lines_fn())
+    if self._asset:
+      self._asset.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=self._asset and self._asset.parent) as folder:
+      draft = pathlib.Path(folder, 'draft')
+      with draft.open('wb') as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+      self._Adopt(draft)
+      if self._asset:
+        draft.replace(self._asset)
+
+  def _Adopt(self, path: pathlib.Path) -> _Vocabulary:
+    if not path.is_file():
+      raise errors.DataError(f'`{self._path_field}`: there is no file {path}.')
+    self._digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    self._loaded = self._Load(path)
+    return self._loaded
+
+  def _Available(self) -> _Vocabulary | None:
+    if self._loaded is None:
+      for path in (self._asset, self._given):
+        if path and os.path.isfile(path):
+          return self._Adopt(pathlib.Path(path))
+    return self._loaded
+
+  @property
+  def _vocabulary(self) -> _Vocabulary:
+    if (vocabulary := self._Available()) is not None:
+      return vocabulary
+    if self._given:
+      return self._Adopt(pathlib.Path(self._given))
+    raise errors.ConfigError(
+      f'{type(self).__name__} has no vocabulary yet. It is learned when training '
+      f'starts: train first, call Fit, or name a file in `{self._path_field}`.'
+    )
+
+  @property
+  def vocab_size(self) -> int:
+    vocabulary = self._Available()
+    return self.params.vocab_size if vocabulary is None else self._Size(vocabulary)
+
+  def Digest(self) -> str:
+    _ = self._vocabulary
+    return self._digest

@@ -1,0 +1,157 @@
+"""Tokenizers that cut words into pieces."""
+
+import math
+import pathlib
+import random
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import sentencepiece
+
+from lingo import config, errors
+from lingo.text import base_tokenizer, learning, wpm
+
+_WORDS = re.compile('▁+(?=▁)|▁?[^▁]+|▁')
+_MOST_SEGMENTATIONS = 64
+
+
+class WpmTokenizer(base_tokenizer.FileTokenizer[wpm.WpmEncoder]):
+  """Lingvo's word pieces. Documents keep their lines and indentation."""
+
+  _path_field = 'vocab_filepath'
+  _suffix = '.voc'
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('vocab_filepath', None, 'One piece a line. None learns the pieces.')
+    p.Define('merge_prob', 1.0, 'Below 1, subword dropout in training.')
+    p.vocab_size = 4096
+    return p
+
+  def _Learn(self, lines: Iterable[str]) -> bytes:
+    pieces = learning.LearnWordPieces(lines, self.params.vocab_size)
+    return ''.join(f'{piece}\n' for piece in pieces).encode()
+
+  def _Load(self, path: pathlib.Path) -> wpm.WpmEncoder:
+    return wpm.WpmEncoder(path, self.params.merge_prob)
+
+  def _Size(self, vocabulary: wpm.WpmEncoder) -> int:
+    return len(vocabulary.pieces)
+
+  def _SpecialIds(self) -> tuple[int, int, int]:
+    if (encoder := self._Available()) is None:
+      return super()._SpecialIds()
+    return encoder.unk_id, encoder.sentence_start_id, encoder.sentence_end_id
+
+  def Encode(self, text: str) -> list[int]:
+    return self._vocabulary.EncodeIds(text)
+
+  def Decode(self, ids: Iterable[int]) -> str:
+    return self._vocabulary.Decode(ids)
+
+  def _EncodeLine(self, line: str) -> list[int]:
+    encoder = self._vocabulary
+    ids = encoder.EncodeIds(line)
+    if ids and line[0] in ' \t':
+      indent = line[: len(line) - len(line.lstrip(' \t'))].expandtabs(4)
+      return encoder.Merge(wpm.WORD_START * len(indent)) + ids
+    return ids
+
+  def _DecodeLine(self, ids: list[int]) -> str:
+    return self._vocabulary.Join(ids).removeprefix(' ')
+
+  @property
+  def is_stochastic(self) -> bool:
+    return self.params.merge_prob < 1
+
+  def _ResampleRun(self, ids: list[int], seed: str) -> list[int]:
+    encoder = self._vocabulary
+    text = ''.join(encoder.pieces[i] for i in ids)
+    rng = random.Random(f'{seed} {text}')
+    return [i for word in _WORDS.findall(text) for i in encoder.Merge(word, rng)]
+
+
+class SentencePieceTokenizer(
+  base_tokenizer.FileTokenizer[sentencepiece.SentencePieceProcessor]
+):
+  """A SentencePiece model."""
+
+  _path_field = 'spm_model'
+  _suffix = '.model'
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('spm_model', None, 'A model file. None learns a unigram model.')
+    p.Define('alpha', 1.0, 'Sharpens the choice among segmentations.')
+    p.Define(
+      'nbest_size',
+      0,
+      'Above 1, training samples from this many of the best segmentations; below 0, '
+      f'from {_MOST_SEGMENTATIONS}. It needs a unigram model.',
+    )
+    p.vocab_size = 4096
+    return p
+
+  def _Learn(self, lines: Iterable[str]) -> bytes:
+    return learning.LearnSentencePiece(lines, self.params.vocab_size)
+
+  def _Load(self, path: pathlib.Path) -> sentencepiece.SentencePieceProcessor:
+    model = sentencepiece.SentencePieceProcessor()
+    try:
+      model.load_from_serialized_proto(path.read_bytes())
+    except (RuntimeError, ValueError) as e:
+      raise errors.DataError(f'{path} is not a SentencePiece model.') from e
+    if self.is_stochastic:
+      try:
+        model.nbest_encode_as_ids('a', 2)
+      except (RuntimeError, ValueError) as e:
+        raise errors.ConfigError(
+          f'`nbest_size` needs a unigram model, which {path} is not.'
+        ) from e
+    return model
+
+  def _Size(self, vocabulary: sentencepiece.SentencePieceProcessor) -> int:
+    return len(vocabulary)
+
+  def _SpecialIds(self) -> tuple[int, int, int]:
+    unk, sos, eos = super()._SpecialIds()
+    if (model := self._Available()) is None:
+      return unk, sos, eos
+    return (
+      model.unk_id(),
+      sos if model.bos_id() < 0 else model.bos_id(),
+      eos if model.eos_id() < 0 else model.eos_id(),
+    )
+
+  def Encode(self, text: str) -> list[int]:
+    return self._vocabulary.encode(' '.join(wpm.SplitWords(text)))
+
+  def Decode(self, ids: Iterable[int]) -> str:
+    return self._vocabulary.decode([int(i) for i in ids])
+
+  @property
+  def is_stochastic(self) -> bool:
+    return self.params.nbest_size not in (0, 1)
+
+  def _ResampleRun(self, ids: list[int], seed: str) -> list[int]:
+    # SentencePiece's own sampler cannot be seeded call by call.
+    p, model = self.params, self._vocabulary
+    starts = (n for n, i in enumerate(ids) if model.id_to_piece(i)[0] == wpm.WORD_START)
+    start = next(starts, len(ids))  # What comes before is the end of a word.
+    text = model.decode(ids[start:])
+    if not text:
+      return ids
+    count = p.nbest_size if p.nbest_size > 0 else _MOST_SEGMENTATIONS
+    options = model.nbest_encode_as_ids(text, count)
+    scores = [p.alpha * sum(map(model.get_score, option)) for option in options]
+    odds = [math.exp(score - max(scores)) for score in scores]
+    return ids[:start] + random.Random(f'{seed} {text}').choices(options, odds)[0]
+
+  def _Pad(self, rows: list[list[int]], length: int, eos: bool) -> list[np.ndarray]:
+    ids, labels, paddings = super()._Pad(rows, length, eos)
+    labels[paddings > 0] = self.unk_id
+    ids[:, 1:] = labels[:, :-1]
+    return [ids, labels, paddings]

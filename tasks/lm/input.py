@@ -1,0 +1,93 @@
+"""Text for language models."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lingo import config, core, data, errors, text
+from lingo.data import batching, examples, files, records
+
+
+class PackedTextInput(data.RecordInput):
+  """Full rows of `ids`, `labels` and `weights`, each [batch_size, seq_len].
+
+  A document is a line of text, or the `text` column of a table or of JSON Lines. Rows
+  are windows over all documents end to end, unless `isolate_documents` is on. A line
+  end follows each document and goes before the first: SOS is never used.
+  """
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('seq_len', 128, 'The tokens in a row.')
+    p.Define(
+      'isolate_documents',
+      False,
+      'Packs whole documents, and adds `segment_ids` and `segment_pos`. A document '
+      'longer than a row becomes several.',
+    )
+    p.tokenizer = text.WpmTokenizer.Params()
+    return p.Delete(*batching.FIELDS)
+
+  def __init__(self, params: config.InstantiableParams) -> None:
+    super().__init__(params)
+    if self.params.seq_len < 1:
+      raise errors.ConfigError(
+        f'`seq_len` must be positive, not {self.params.seq_len}.'
+      )
+
+  def _Batching(self) -> batching.Options:
+    p = self.params
+    # A window also holds the token before those that it predicts.
+    length = p.seq_len if p.isolate_documents else p.seq_len + 1
+    return batching.Options(p.batch_size, row_length=length, pack=p.isolate_documents)
+
+  def _Features(self) -> dict[str, data.Feature]:
+    return {'tokens': data.Feature(np.int32, (None,), is_tokens=True)}
+
+  def _Columns(self) -> tuple[str, ...]:
+    return ('text',)
+
+  def _Records(self, part: files.FileSet) -> Iterator[data.Record]:
+    keep = self.tokenizer.keeps_blank_lines and not self.params.isolate_documents
+    return records.ReadRecords(part, keep_blank_lines=keep)
+
+  def _Examples(self, record: data.Record) -> Iterator[dict[str, list[int]]]:
+    document = record.value
+    if not isinstance(document, str):
+      if not (texts := record.Texts()):
+        raise ValueError('holds no text.')
+      document = '\n'.join(texts)
+    ids = self.tokenizer.EncodeDocument(document if record.is_cut else document + '\n')
+    if not self.params.isolate_documents:
+      yield {'tokens': ids}
+      return
+    length = self.params.seq_len
+    yield from ({'tokens': ids[i : i + length]} for i in range(0, len(ids), length))
+
+  def _View(self, rows: examples.TableExamples, seed: int | None) -> examples.Examples:
+    p = self.params
+    if p.isolate_documents:
+      return rows
+    line_end = self.tokenizer.line_end_id
+    return examples.TokenWindows(rows, 'tokens', p.seq_len, line_end, seed)
+
+  def _NumTokens(self, batch: core.NestedMap) -> int:
+    return int((batch.tokens_paddings[:, -self.params.seq_len :] == 0).sum())
+
+  def _FinishBatch(self, batch: core.NestedMap) -> core.NestedMap:
+    p = self.params
+    result = core.NestedMap(
+      labels=batch.tokens[:, -p.seq_len :].copy(),
+      weights=1 - batch.tokens_paddings[:, -p.seq_len :],
+    )
+    if p.isolate_documents:
+      result.segment_ids = batch.tokens_segment_ids
+      result.segment_pos = batch.tokens_segment_pos
+      result.ids = np.roll(batch.tokens, 1, axis=1)
+      result.ids[result.segment_pos == 0] = self.tokenizer.line_end_id
+    else:
+      result.ids = batch.tokens[:, :-1].copy()
+    if 'source_id' in batch:
+      result.source_id = batch.source_id
+    return result
