@@ -7,7 +7,7 @@ import tensorflow as tf
 from lingo import core
 from lingo.config import InstantiableParams
 from lingo.optim import base
-from lingo.optim.base import Slots
+from lingo.optim.base import Slots, Step
 from lingo.optim.elementwise import Average
 
 
@@ -45,33 +45,41 @@ class Adafactor(base.DecayingOptimizer):
       return slots | {'v_row': tf.zeros(shape[:1]), 'v_column': tf.zeros(shape[1:])}
     return slots | {'v': tf.zeros_like(value)}
 
-  def _Step(
-    self,
-    weight: core.Weight,
-    value: tf.Tensor,
-    grad: tf.Tensor,
-    slots: Slots,
-    lr: tf.Tensor,
-  ) -> tuple[tf.Tensor, Slots]:
-    p = self.params
+  def _Accumulate(self, step: Step) -> Slots:
+    p, slots = self.params, step.slots
     decay = 1 - tf.cast(slots['count'], tf.float32) ** -p.decay_exponent
-    squares = tf.square(grad) + p.epsilon1
-    if shape := base.MatrixShape(weight):
+    squares = tf.square(step.grad) + p.epsilon1
+    if shape := base.MatrixShape(step.weight):
       squares = tf.reshape(squares, shape)
-      row = Average(slots['v_row'], tf.reduce_mean(squares, 1), decay)
-      column = Average(slots['v_column'], tf.reduce_mean(squares, 0), decay)
-      new = {'v_row': row, 'v_column': column}
-      # Roots come first: products and ratios of these can leave float32's range.
-      by_row = tf.math.rsqrt(row) * tf.sqrt(tf.reduce_mean(row))
-      direction = tf.reshape(grad, shape) * by_row[:, None] * tf.math.rsqrt(column)
-      direction = tf.reshape(direction, weight.shape)
+      means = {
+        'v_row': tf.reduce_mean(squares, 1),
+        'v_column': tf.reduce_mean(squares, 0),
+      }
     else:
-      new = {'v': Average(slots['v'], squares, decay)}
-      direction = grad * tf.math.rsqrt(new['v'])
+      means = {'v': squares}
+    new = {name: Average(slots[name], x, decay) for name, x in means.items()}
+    if p.beta1:
+      direction = self._Direction(step._replace(slots=new))
+      new['m'] = Average(slots['m'], direction, p.beta1)
+    return new
+
+  def _Move(self, step: Step) -> tf.Tensor:
+    direction = step.slots['m'] if self.params.beta1 else self._Direction(step)
+    return self._Descend(step.weight, step.value, direction, step.lr)
+
+  def _Direction(self, step: Step) -> tf.Tensor:
+    p, slots = self.params, step.slots
+    if shape := base.MatrixShape(step.weight):
+      # Roots come first: products and ratios of these can leave float32's range.
+      by_row = tf.math.rsqrt(slots['v_row']) * tf.sqrt(tf.reduce_mean(slots['v_row']))
+      scaled = tf.reshape(step.grad, shape) * by_row[:, None]
+      direction = tf.reshape(
+        scaled * tf.math.rsqrt(slots['v_column']), step.weight.shape
+      )
+    else:
+      direction = step.grad * tf.math.rsqrt(slots['v'])
     if p.clipping_threshold:
       direction /= tf.maximum(1.0, _Rms(direction) / p.clipping_threshold)
     if p.multiply_by_parameter_scale:
-      direction *= tf.maximum(_Rms(value), p.epsilon2)
-    if p.beta1:
-      direction = new['m'] = Average(slots['m'], direction, p.beta1)
-    return self._Descend(weight, value, direction, lr), new
+      direction *= tf.maximum(_Rms(step.value), p.epsilon2)
+    return direction

@@ -34,6 +34,21 @@ class Workers:
   all_reduce_sum: Callable[[tf.Tensor], tf.Tensor]
 
 
+class Step(NamedTuple):
+  """What an optimizer sees of one weight. `slots['count']` is 1 in the first step."""
+
+  weight: core.Weight
+  value: tf.Tensor
+  grad: tf.Tensor
+  slots: Slots
+  lr: tf.Tensor
+
+
+def Gate(active: tf.Tensor | None, new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
+  """Returns `old` if `active` is False, and `new` if it is True or None."""
+  return new if active is None else tf.where(active, new, old)
+
+
 def MatrixShape(weight: core.Weight) -> tuple[int, int] | None:
   """Returns the matrix that `weight` acts as, or None for vectors and scalars.
 
@@ -56,8 +71,8 @@ def SelectPaths(weights: Sequence[core.Weight], selectors: Sequence[str]) -> set
 class Optimizer(Configurable):
   """The base of all optimizers. Values, gradients and slots are float32.
 
-  One that treats each weight alone implements `_InitSlots` and `_Step`. One that looks
-  at several at once overrides `Update`.
+  One that treats each weight alone implements `_InitSlots`, `_Accumulate` and `_Move`.
+  One that looks at several at once overrides `Update`.
   """
 
   def __init__(self, params: InstantiableParams) -> None:
@@ -87,20 +102,29 @@ class Optimizer(Configurable):
     }
 
   def Update(
-    self, values: Tensors, grads: Tensors, state: State, lr: tf.Tensor
+    self,
+    values: Tensors,
+    grads: Tensors,
+    state: State,
+    lr: tf.Tensor,
+    active: Tensors | None = None,
   ) -> tuple[Tensors, State]:
-    """Returns the values and the state after one step."""
+    """Returns the values and the state after one step.
+
+    A weight whose bool scalar in `active` is False keeps both.
+    """
+    active = active or {}
     # Weights that look alike share one trace, so depth adds little to start-up.
     steps: dict[object, Callable[..., tuple[tf.Tensor, Slots]]] = {}
     new_values, new_state = {}, {}
     for path, weight in self.weights.items():
       kind = self._Kind(weight)
       if kind not in steps:
-        steps[kind] = functools.partial(self._CountedStep, weight)
+        steps[kind] = functools.partial(self._UpdateOne, weight)
         if not tf.executing_eagerly():
           steps[kind] = tf.function(steps[kind], autograph=False)
       new_values[path], new_state[path] = steps[kind](
-        values[path], grads[path], state[path], lr
+        values[path], grads[path], state[path], lr, active.get(path)
       )
     return new_values, new_state
 
@@ -133,32 +157,33 @@ class Optimizer(Configurable):
   def _InitSlots(self, weight: core.Weight, value: tf.Tensor) -> Slots:
     return {}
 
-  def _Step(
-    self,
-    weight: core.Weight,
-    value: tf.Tensor,
-    grad: tf.Tensor,
-    slots: Slots,
-    lr: tf.Tensor,
-  ) -> tuple[tf.Tensor, Slots]:
-    """Returns the new value and slots. `slots['count']` is 1 in the first step."""
-    raise NotImplementedError(f'{type(self).__name__} must implement _Step.')
+  def _Accumulate(self, step: Step) -> Slots:
+    """Returns the slots that the gradient changes."""
+    return {}
+
+  def _Move(self, step: Step) -> tf.Tensor:
+    """Returns the new value, given the slots after `_Accumulate`."""
+    raise NotImplementedError(f'{type(self).__name__} must implement _Move.')
 
   def _Kind(self, weight: core.Weight) -> tuple[object, ...]:
-    """Returns all that `_Step` reads from `weight`: equal kinds share a trace."""
+    """Returns all that a step reads from `weight`: equal kinds share a trace."""
     return (weight.shape, MatrixShape(weight), weight.regularize, weight.is_table)
 
-  def _CountedStep(
+  def _UpdateOne(
     self,
     weight: core.Weight,
     value: tf.Tensor,
     grad: tf.Tensor,
     slots: Slots,
     lr: tf.Tensor,
+    active: tf.Tensor | None,
   ) -> tuple[tf.Tensor, Slots]:
-    slots = {**slots, 'count': slots['count'] + 1}
-    value, changed = self._Step(weight, value, grad, slots, lr)
-    return value, {**slots, **changed}
+    counted = slots | {'count': slots['count'] + 1}
+    new = counted | self._Accumulate(Step(weight, value, grad, counted, lr))
+    # The move reads the gated slots, so XLA can update all of them in place. Gating
+    # afterwards would keep the old slots alive, and cost a copy of each.
+    slots = {name: Gate(active, new[name], slots[name]) for name in slots}
+    return Gate(active, self._Move(Step(weight, value, grad, slots, lr)), value), slots
 
   def _RequireRange(self, low: float, high: float, *fields: str) -> None:
     """Checks that `low <= value < high` for each field."""

@@ -61,13 +61,18 @@ class CompositeOptimizer(base.Optimizer):
     return {k: s for part in self._parts for k, s in part.InitState(values).items()}
 
   def Update(
-    self, values: Tensors, grads: Tensors, state: State, lr: tf.Tensor
+    self,
+    values: Tensors,
+    grads: Tensors,
+    state: State,
+    lr: tf.Tensor,
+    active: Tensors | None = None,
   ) -> tuple[Tensors, State]:
     new_values: Tensors = {}
     new_state: State = {}
     scales = [*(g.lr_scale for g in self.params.groups), 1.0]
     for part, scale in zip(self._parts, scales, strict=True):
-      part_values, part_state = part.Update(values, grads, state, lr * scale)
+      part_values, part_state = part.Update(values, grads, state, lr * scale, active)
       new_values |= part_values
       new_state |= part_state
     return new_values, new_state
@@ -122,23 +127,35 @@ class MatrixOptimizer(base.DecayingOptimizer):
     }
 
   def Update(
-    self, values: Tensors, grads: Tensors, state: State, lr: tf.Tensor
+    self,
+    values: Tensors,
+    grads: Tensors,
+    state: State,
+    lr: tf.Tensor,
+    active: Tensors | None = None,
   ) -> tuple[Tensors, State]:
     new_values, new_state = self._fallback.Update(
-      values, grads, state, lr * self.params.fallback_lr_scale
+      values, grads, state, lr * self.params.fallback_lr_scale, active
     )
+    active = active or {}
     counted = {k: {**state[k], 'count': state[k]['count'] + 1} for k in self._shapes}
-    directions, changed = self._Directions(grads, counted)
+    directions, changed = self._Directions(grads, counted, active)
     for path in self._shapes:
       weight = self.weights[path]
       direction = tf.reshape(directions[path], weight.shape)
-      new_values[path] = self._Descend(weight, values[path], direction, lr)
-      new_state[path] = counted[path] | changed[path]
+      moved = self._Descend(weight, values[path], direction, lr)
+      new_values[path] = base.Gate(active.get(path), moved, values[path])
+      new_state[path] = {
+        name: base.Gate(active.get(path), x, state[path][name])
+        for name, x in (counted[path] | changed[path]).items()
+      }
     return new_values, new_state
 
   def _DecaysVectors(self) -> bool:
     return False
 
-  def _Directions(self, grads: Tensors, state: State) -> tuple[Tensors, State]:
+  def _Directions(
+    self, grads: Tensors, state: State, active: Tensors
+  ) -> tuple[Tensors, State]:
     """Returns each matrix's direction of descent, and the slots that changed."""
     raise NotImplementedError(f'{type(self).__name__} must implement _Directions.')

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from lingo import core
 from lingo.config import InstantiableParams
-from lingo.optim.base import DecayingOptimizer, Optimizer, Slots
+from lingo.optim.base import DecayingOptimizer, Optimizer, Slots, Step
 
 
 def Average(old: tf.Tensor, new: tf.Tensor, decay: float | tf.Tensor) -> tf.Tensor:
@@ -30,27 +30,20 @@ def Moments(grad: tf.Tensor, slots: Slots, beta1: float, beta2: float) -> Slots:
 
 
 def AdamDirection(
-  moments: Slots, count: tf.Tensor, beta1: float, beta2: float, epsilon: float
+  slots: Slots, beta1: float, beta2: float, epsilon: float
 ) -> tf.Tensor:
   """Returns `m / (sqrt(v) + epsilon)` for the unbiased moments."""
   # The corrections stay scalars, which leaves one division for each element.
-  root = tf.sqrt(AverageMass(beta2, count))
-  scale = root / AverageMass(beta1, count)
-  return scale * moments['m'] / (tf.sqrt(moments['v']) + epsilon * root)
+  root = tf.sqrt(AverageMass(beta2, slots['count']))
+  scale = root / AverageMass(beta1, slots['count'])
+  return scale * slots['m'] / (tf.sqrt(slots['v']) + epsilon * root)
 
 
 class SGD(Optimizer):
   """Plain gradient descent."""
 
-  def _Step(
-    self,
-    weight: core.Weight,
-    value: tf.Tensor,
-    grad: tf.Tensor,
-    slots: Slots,
-    lr: tf.Tensor,
-  ) -> tuple[tf.Tensor, Slots]:
-    return value - lr * grad, {}
+  def _Move(self, step: Step) -> tf.Tensor:
+    return step.value - step.lr * step.grad
 
 
 class Momentum(Optimizer):
@@ -70,18 +63,13 @@ class Momentum(Optimizer):
   def _InitSlots(self, weight: core.Weight, value: tf.Tensor) -> Slots:
     return {'momentum': tf.zeros_like(value)}
 
-  def _Step(
-    self,
-    weight: core.Weight,
-    value: tf.Tensor,
-    grad: tf.Tensor,
-    slots: Slots,
-    lr: tf.Tensor,
-  ) -> tuple[tf.Tensor, Slots]:
-    p = self.params
-    momentum = p.alpha * slots['momentum'] + grad
-    direction = grad + p.alpha * momentum if p.use_nesterov else momentum
-    return value - lr * direction, {'momentum': momentum}
+  def _Accumulate(self, step: Step) -> Slots:
+    return {'momentum': self.params.alpha * step.slots['momentum'] + step.grad}
+
+  def _Move(self, step: Step) -> tf.Tensor:
+    p, momentum = self.params, step.slots['momentum']
+    direction = step.grad + p.alpha * momentum if p.use_nesterov else momentum
+    return step.value - step.lr * direction
 
 
 class Adagrad(Optimizer):
@@ -100,17 +88,12 @@ class Adagrad(Optimizer):
   def _InitSlots(self, weight: core.Weight, value: tf.Tensor) -> Slots:
     return {'accumulator': tf.zeros_like(value) + self.params.initial_accumulator_value}
 
-  def _Step(
-    self,
-    weight: core.Weight,
-    value: tf.Tensor,
-    grad: tf.Tensor,
-    slots: Slots,
-    lr: tf.Tensor,
-  ) -> tuple[tf.Tensor, Slots]:
-    total = slots['accumulator'] + tf.square(grad)
-    direction = tf.math.divide_no_nan(grad, tf.sqrt(total))
-    return value - lr * direction, {'accumulator': total}
+  def _Accumulate(self, step: Step) -> Slots:
+    return {'accumulator': step.slots['accumulator'] + tf.square(step.grad)}
+
+  def _Move(self, step: Step) -> tf.Tensor:
+    direction = tf.math.divide_no_nan(step.grad, tf.sqrt(step.slots['accumulator']))
+    return step.value - step.lr * direction
 
 
 class RMSProp(Optimizer):
@@ -132,18 +115,14 @@ class RMSProp(Optimizer):
   def _InitSlots(self, weight: core.Weight, value: tf.Tensor) -> Slots:
     return {'v': tf.ones_like(value), 'momentum': tf.zeros_like(value)}
 
-  def _Step(
-    self,
-    weight: core.Weight,
-    value: tf.Tensor,
-    grad: tf.Tensor,
-    slots: Slots,
-    lr: tf.Tensor,
-  ) -> tuple[tf.Tensor, Slots]:
+  def _Accumulate(self, step: Step) -> Slots:
     p = self.params
-    v = Average(slots['v'], tf.square(grad), p.decay)
-    momentum = p.momentum * slots['momentum'] + lr * grad * tf.math.rsqrt(v + p.epsilon)
-    return value - momentum, {'v': v, 'momentum': momentum}
+    v = Average(step.slots['v'], tf.square(step.grad), p.decay)
+    move = step.lr * step.grad * tf.math.rsqrt(v + p.epsilon)
+    return {'v': v, 'momentum': p.momentum * step.slots['momentum'] + move}
+
+  def _Move(self, step: Step) -> tf.Tensor:
+    return step.value - step.slots['momentum']
 
 
 class _AdamMoments(Optimizer):
@@ -165,6 +144,9 @@ class _AdamMoments(Optimizer):
   def _InitSlots(self, weight: core.Weight, value: tf.Tensor) -> Slots:
     return {'m': tf.zeros_like(value), 'v': tf.zeros_like(value)}
 
+  def _Accumulate(self, step: Step) -> Slots:
+    return Moments(step.grad, step.slots, self.params.beta1, self.params.beta2)
+
 
 class Adam(_AdamMoments):
   """Adam as in Lingvo, where `epsilon` is added before the bias correction."""
@@ -179,18 +161,10 @@ class Adam(_AdamMoments):
     """Returns the settings of "Attention Is All You Need"."""
     return cls.Params().Set(beta2=0.98, epsilon=1e-9)
 
-  def _Step(
-    self,
-    weight: core.Weight,
-    value: tf.Tensor,
-    grad: tf.Tensor,
-    slots: Slots,
-    lr: tf.Tensor,
-  ) -> tuple[tf.Tensor, Slots]:
-    p, count = self.params, slots['count']
-    moments = Moments(grad, slots, p.beta1, p.beta2)
-    rate = lr * tf.sqrt(AverageMass(p.beta2, count)) / AverageMass(p.beta1, count)
-    return value - rate * moments['m'] / (tf.sqrt(moments['v']) + p.epsilon), moments
+  def _Move(self, step: Step) -> tf.Tensor:
+    p, slots, count = self.params, step.slots, step.slots['count']
+    rate = step.lr * tf.sqrt(AverageMass(p.beta2, count)) / AverageMass(p.beta1, count)
+    return step.value - rate * slots['m'] / (tf.sqrt(slots['v']) + p.epsilon)
 
 
 class AdamW(_AdamMoments, DecayingOptimizer):
@@ -200,15 +174,7 @@ class AdamW(_AdamMoments, DecayingOptimizer):
   def Params(cls) -> InstantiableParams:
     return super().Params().Set(epsilon=1e-8)
 
-  def _Step(
-    self,
-    weight: core.Weight,
-    value: tf.Tensor,
-    grad: tf.Tensor,
-    slots: Slots,
-    lr: tf.Tensor,
-  ) -> tuple[tf.Tensor, Slots]:
+  def _Move(self, step: Step) -> tf.Tensor:
     p = self.params
-    moments = Moments(grad, slots, p.beta1, p.beta2)
-    direction = AdamDirection(moments, slots['count'], p.beta1, p.beta2, p.epsilon)
-    return self._Descend(weight, value, direction, lr), moments
+    direction = AdamDirection(step.slots, p.beta1, p.beta2, p.epsilon)
+    return self._Descend(step.weight, step.value, direction, step.lr)

@@ -25,12 +25,16 @@ _NON_NEGATIVE = (
 
 
 class UpdateResult(NamedTuple):
-  """Candidate values and state. The caller commits them only if `finite`."""
+  """New values and state, which are fit to commit only if `finite`."""
 
   values: Tensors
   state: Tensors
   metrics: dict[str, tf.Tensor]
   finite: tf.Tensor
+
+
+def _Flat(state: base.State) -> Tensors:
+  return {f'{path}/{k}': x for path, slots in state.items() for k, x in slots.items()}
 
 
 def _SumOfSquares(x: tf.Tensor) -> tf.Tensor:
@@ -103,7 +107,7 @@ class Learner(Configurable):
     for weight in self.weights:
       if weight.dtype in _LOW_PRECISION:
         state[weight.path]['master'] = exact[weight.path]
-    return {f'{path}/{k}': x for path, slots in state.items() for k, x in slots.items()}
+    return _Flat(state)
 
   def Update(
     self,
@@ -112,6 +116,7 @@ class Learner(Configurable):
     state: Mapping[str, tf.Tensor],
     step: tf.Tensor | int,
     active: Mapping[str, tf.Tensor] | None = None,
+    commit_if: tf.Tensor | bool | None = None,
   ) -> UpdateResult:
     """Returns the result of one step, and changes nothing.
 
@@ -122,6 +127,8 @@ class Learner(Configurable):
       step: The step for the schedule.
       active: Bool scalars by path. A weight that is False here keeps its value and
         state, and is left out of the norms.
+      commit_if: If given, the old values and state come back unless both this bool
+        scalar and `finite` hold. That is faster than selecting them afterwards.
     """
     active = active or {}
     slots: base.State = {w.path: {} for w in self._Bound()}
@@ -140,18 +147,15 @@ class Learner(Configurable):
     metrics['var_norm/all'] = tf.sqrt(tf.add_n(squares))
     metrics |= {'lr_schedule': schedule, 'learning_rate': lr}
 
-    exact, slots = self.optimizer.Update(exact, clipped, slots, lr)
-
-    def Keep(path: str, new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
-      return tf.where(active[path], new, old) if path in active else new
-
-    new_values, new_state = {}, {}
-    for path, value in exact.items():
-      new_values[path] = Keep(path, tf.cast(value, values[path].dtype), values[path])
-      master = {'master': value} if path in masters else {}
-      for slot, x in (slots[path] | master).items():
-        new_state[f'{path}/{slot}'] = Keep(path, x, state[f'{path}/{slot}'])
-    return UpdateResult(new_values, new_state, metrics, finite)
+    gates = dict(active)
+    if commit_if is not None:
+      commit = tf.logical_and(finite, commit_if)
+      gates = {k: active[k] & commit if k in active else commit for k in slots}
+    exact, slots = self.optimizer.Update(exact, clipped, slots, lr, gates)
+    for path in masters:
+      slots[path]['master'] = exact[path]
+    new_values = {k: tf.cast(exact[k], values[k].dtype) for k in exact}
+    return UpdateResult(new_values, _Flat(slots), metrics, finite)
 
   def GetTrainableVariables(self, vmap: core.NestedMap) -> core.NestedMap:
     """Returns the part of a NestedMap of variables that this learner trains."""
@@ -190,15 +194,10 @@ class Learner(Configurable):
       if grad is None:
         grad, active[path] = tf.zeros_like(value), tf.constant(False)
       grads[path] = variables.Dense(grad)
-    state = self._store.Read()
-    new = self.Update(values, grads, state, core.GetGlobalStep(), active)
-    self._store.Write({k: tf.where(new.finite, new.state[k], state[k]) for k in state})
-    op = tf.group(
-      *(
-        w.variable.assign(tf.where(new.finite, new.values[w.path], values[w.path]))
-        for w in self.weights
-      )
-    )
+    step = core.GetGlobalStep()
+    new = self.Update(values, grads, self._store.Read(), step, active, commit_if=True)
+    self._store.Write(new.state)
+    op = tf.group(*(w.variable.assign(new.values[w.path]) for w in self.weights))
     return [loss], op, {k: (x, tf.ones([])) for k, x in new.metrics.items()}
 
   def _Bound(self) -> list[core.Weight]:
@@ -285,4 +284,4 @@ class Learner(Configurable):
       'grad_scale_all': tf.where(finite, scale, 0.0),
       'has_nan_or_inf': tf.cast(~finite, tf.float32),
     }
-    return {k: _Masked(active, k, g) for k, g in grads.items()}, metrics, finite
+    return grads, metrics, finite

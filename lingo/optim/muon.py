@@ -59,7 +59,9 @@ class Muon(composite.MatrixOptimizer):
   def _InitSlots(self, weight: core.Weight, value: tf.Tensor) -> Slots:
     return {'momentum': tf.zeros_like(value)}
 
-  def _Directions(self, grads: Tensors, state: State) -> tuple[Tensors, State]:
+  def _Directions(
+    self, grads: Tensors, state: State, active: Tensors
+  ) -> tuple[Tensors, State]:
     p = self.params
     changed: State = {}
     batches: dict[tuple[int, int], Tensors] = collections.defaultdict(dict)

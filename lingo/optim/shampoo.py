@@ -122,9 +122,11 @@ class DistributedShampoo(composite.MatrixOptimizer):
       m = elementwise.Average(slots['m'], grad, p.beta1)
       return m / elementwise.AverageMass(p.beta1, count), {'m': m}
     new = elementwise.Moments(grad, slots, p.beta1, p.beta2)
-    return elementwise.AdamDirection(new, count, p.beta1, p.beta2, p.epsilon), new
+    return elementwise.AdamDirection(slots | new, p.beta1, p.beta2, p.epsilon), new
 
-  def _Directions(self, grads: Tensors, state: State) -> tuple[Tensors, State]:
+  def _Directions(
+    self, grads: Tensors, state: State, active: Tensors
+  ) -> tuple[Tensors, State]:
     changed: State = {}
     batches: dict[object, list[_Block]] = collections.defaultdict(list)
     for path, shape in self._shapes.items():
@@ -139,7 +141,7 @@ class DistributedShampoo(composite.MatrixOptimizer):
 
     blocks: dict[str, dict[int, tf.Tensor]] = collections.defaultdict(dict)
     for batch in batches.values():
-      stacked, new_slots = self._Precondition(batch, state)
+      stacked, new_slots = self._Precondition(batch, state, active)
       for block, x, slots in zip(batch, tf.unstack(stacked), new_slots, strict=True):
         blocks[block.path][block.number] = x
         changed[block.path] |= slots
@@ -153,7 +155,7 @@ class DistributedShampoo(composite.MatrixOptimizer):
     return directions, changed
 
   def _Precondition(
-    self, batch: list[_Block], state: State
+    self, batch: list[_Block], state: State, active: Tensors
   ) -> tuple[tf.Tensor, list[Slots]]:
     """Returns the stacked directions of same-shaped blocks, and their new slots."""
     p = self.params
@@ -162,7 +164,8 @@ class DistributedShampoo(composite.MatrixOptimizer):
     graft = tf.stack([b.graft for b in batch])
     count = tf.stack([state[b.path]['count'] for b in batch])
     # An idle weight's count stands still, and must not ask for roots at every step.
-    due = tf.equal(count % p.root_interval_steps, 0) & (_Norm(grad)[:, 0, 0] > 0)
+    due = tf.stack([active.get(b.path, True) for b in batch])
+    due &= tf.equal(count % p.root_interval_steps, 0)
     new_slots: list[Slots] = [{} for _ in batch]
 
     for side, diagonal in zip(_SIDES, self._Diagonal(batch[0].path), strict=True):

@@ -222,3 +222,16 @@ def test_get_trainable_variables():
     bprop_variable_exclusion='layer/w/var', freeze=['gain']
   )
   assert list(p.Instantiate().GetTrainableVariables(vmap)) == ['unused']
+
+
+@every_optimizer
+@pytest.mark.parametrize(
+  ('grad', 'commit_if'), [(np.nan, True), (1.0, False), (1.0, True)]
+)
+def test_commit_if(rig, optimizer, grad, commit_if):
+  run = rig({'a': (4, 3), 'b': (3,)}, optimizer=optimizer)
+  grads = {'a': tf.fill([4, 3], grad), 'b': tf.ones([3])}
+  plain = run.update(run.values, grads, run.state, 0)
+  got = run.update(run.values, grads, run.state, 0, commit_if=commit_if)
+  expected = plain[:2] if commit_if and grad == 1 else (run.values, run.state)
+  tf.nest.map_structure(np.testing.assert_array_equal, got[:2], expected)
