@@ -126,6 +126,13 @@ def _ParseClass(text: str) -> type:
   return found
 
 
+class _Infinity(ast.NodeTransformer):
+  """Reads `inf`, which Python prints inside containers but has no literal for."""
+
+  def visit_Name(self, node: ast.Name) -> ast.AST:
+    return ast.Constant(float('inf')) if node.id == 'inf' else node
+
+
 def _Literal(text: str) -> Any:
   def Restore(value: Any) -> Any:
     if isinstance(value, list | tuple):
@@ -134,7 +141,9 @@ def _Literal(text: str) -> Any:
       return {k: Restore(v) for k, v in value.items()}
     return None if value == 'NoneType' else value
 
-  return Restore(ast.literal_eval(text))
+  return Restore(
+    ast.literal_eval(_Infinity().visit(ast.parse(text.strip(), mode='eval')))
+  )
 
 
 def _ParseSequence(text: str) -> list[Any]:
