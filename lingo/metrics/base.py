@@ -2,8 +2,7 @@
 
 from typing import Any, ClassVar
 
-from lingo import config
-from lingo.config import Configurable
+from lingo.config import Configurable, InstantiableParams
 from lingo.errors import ConfigError, Suggest
 
 
@@ -18,7 +17,7 @@ class BaseMetric(Configurable):
   _POSITIONAL: ClassVar[tuple[str, ...]] = ()
 
   def __init__(self, *args: Any, **fields: Any) -> None:
-    if args and isinstance(args[0], config.Params):
+    if args and isinstance(args[0], InstantiableParams):
       params, args = args[0].Copy(), args[1:]
     else:
       params = self.Params()

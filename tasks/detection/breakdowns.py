@@ -27,7 +27,8 @@ class Breakdown:
   def __init__(
     self, class_names: Sequence[str], num_cutoffs: int, edges: Sequence[float] = (0, 1)
   ) -> None:
-    if len(edges) < 2 or not all(a < b for a, b in itertools.pairwise(edges)):
+    numbers = len(edges) >= 2 and all(isinstance(e, int | float) for e in edges)
+    if not (numbers and all(a < b for a, b in itertools.pairwise(edges))):
       field = f'{self.prefix.lower()}_edges'
       raise ConfigError(f'{field} must be two or more rising numbers, not {edges}.')
     self._class_names = class_names
@@ -79,8 +80,9 @@ class Breakdown:
     stop: np.ndarray | int,
     amount: np.ndarray | float,
   ) -> None:
-    np.add.at(self._changes, (types, bins, kind, start), amount)
-    np.subtract.at(self._changes, (types, bins, kind, stop), amount)
+    changes = self._changes[:, :, kind]
+    np.add.at(changes, (types, bins, np.asarray(start)), amount)
+    np.subtract.at(changes, (types, bins, np.asarray(stop)), amount)
 
   def _Measure(self, objects: GroundTruth | Predictions) -> np.ndarray:
     return np.zeros(len(objects.boxes))

@@ -48,12 +48,14 @@ def ScoreFiles(
     )
   if not found:
     logging.getLogger(__name__).warning('%s holds no boxes.', predictions)
-  elif found.keys().isdisjoint(truths):
+  elif unlabelled := sorted(found.keys() - truths.keys()):
     logging.getLogger(__name__).warning(
-      'The files share no frame, so every score is 0: the ground truth starts with '
-      'frame %r, and the predictions with %r.',
-      next(iter(truths)),
-      next(iter(found)),
+      '%d of the %d predicted frames, such as %r, have no ground truth, so their boxes '
+      'are false positives. The ground truth has frames such as %r.',
+      len(unlabelled),
+      len(found),
+      unlabelled[0],
+      min(truths.keys() - found.keys() or truths),
     )
   for frame in sorted(truths.keys() | found.keys()):
     labels = [r for r in truths.get(frame, ()) if r.num_points > 0]

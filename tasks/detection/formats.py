@@ -5,6 +5,7 @@ import functools
 import json
 import math
 import pathlib
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -194,4 +195,12 @@ def _ParseLine(line: str, types: dict[str, int], needed: Sequence[str]) -> Recor
   Require('num_points', _IsNumber(points, 0), 'a count')
   Require('difficulty', difficulty in (0, 1, 2), '1, 2, or 0 for unset')
   Require('overlaps_nlz', nlz in (False, True), 'true or false')
-  return Record(frame, box, int(kind), score, points, difficulty, bool(nlz))
+  return Record(
+    unicodedata.normalize('NFC', frame),
+    box,
+    int(kind),
+    score,
+    points,
+    difficulty,
+    bool(nlz),
+  )

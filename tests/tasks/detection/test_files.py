@@ -113,4 +113,4 @@ def test_a_score_of_zero_is_never_silent(tmp_path, caplog):
   with pytest.raises(DataError, match='no box with lidar points'):
     _Score(tmp_path, [{**_TRUTH, 'num_points': 0}], [_FOUND])
   _Score(tmp_path, [_TRUTH], [{**_FOUND, 'frame': 'b'}])
-  assert 'share no frame' in caplog.text
+  assert "frames, such as 'b', have no ground truth" in caplog.text
