@@ -6,7 +6,9 @@ import glob
 import hashlib
 import os
 import pathlib
+import secrets
 import time
+from collections.abc import Iterator
 
 from lingo import errors
 
@@ -43,6 +45,12 @@ class FileSet:
   patterns: tuple[str, ...]
   options: ReadOptions = ReadOptions()
   root: str = ''  # What relative patterns are relative to.
+
+  @classmethod
+  def Parse(cls, pattern: str, options: ReadOptions) -> 'FileSet':
+    """Returns the files of one `glob` or `type:glob`."""
+    file_type, glob = SplitType(pattern)
+    return cls((glob,), dataclasses.replace(options, file_type=file_type))
 
   def __str__(self) -> str:
     return ','.join(self.patterns)
@@ -113,11 +121,35 @@ def SplitType(pattern: str) -> tuple[str, str]:
   return (file_type, rest) if colon and file_type in FILE_TYPES else ('', pattern)
 
 
-def CacheDir(kind: str) -> pathlib.Path:
-  """Returns a folder for things that can be made again, creating it."""
+@contextlib.contextmanager
+def Publishing(path: str | os.PathLike) -> Iterator[pathlib.Path]:
+  """Yields a path to write, which becomes `path` only if the block succeeds."""
+  final = pathlib.Path(path).absolute()
+  draft = final.with_name(f'.{final.name}.{secrets.token_hex(4)}')
+  try:
+    final.parent.mkdir(parents=True, exist_ok=True)
+    draft.touch()
+    yield draft
+    with draft.open('rb+') as file:
+      os.fsync(file.fileno())
+    draft.replace(final)
+  except OSError as e:
+    raise errors.UserError(f'Cannot write {path} ({e.strerror}).') from e
+  finally:
+    with contextlib.suppress(OSError):
+      draft.unlink()
+
+
+def CacheRoot() -> pathlib.Path:
+  """Returns where things that can be made again are kept."""
   home = os.environ.get('XDG_CACHE_HOME') or '~/.cache'
-  base = os.environ.get('LINGO_CACHE') or os.path.join(home, 'lingo')
-  folder = pathlib.Path(base, kind).expanduser().absolute()
+  root = os.environ.get('LINGO_CACHE') or os.path.join(home, 'lingo')
+  return pathlib.Path(root).expanduser().absolute()
+
+
+def CacheDir(name: str) -> pathlib.Path:
+  """Returns a folder of the cache, creating it."""
+  folder = CacheRoot() / name
   try:
     folder.mkdir(parents=True, exist_ok=True)
   except OSError as e:

@@ -99,7 +99,7 @@ class RecordInput(base_input.BaseInputGenerator):
 
   def _NumTokens(self, batch: core.NestedMap) -> int:
     """Counts, before `_FinishBatch`, the last feature that holds tokens."""
-    names = [name for name, f in self._features.items() if f.is_tokens]
+    names = [name for name, f in self.features.items() if f.is_tokens]
     return int((batch[f'{names[-1]}_paddings'] == 0).sum()) if names else 0
 
   def _Records(self, part: files.FileSet) -> Iterator[records.Record]:
@@ -120,7 +120,7 @@ class RecordInput(base_input.BaseInputGenerator):
     self.Check()
 
   def Check(self) -> None:
-    self._Batcher(self._Parts(), self.do_eval)
+    self._Batcher(self.parts, self.do_eval)
 
   @property
   def inexact_reason(self) -> str | None:
@@ -154,7 +154,7 @@ class RecordInput(base_input.BaseInputGenerator):
     length = self._batching.length or _SYNTHETIC_LENGTH
     shape = self._batching.Shape(length)
     vocab_size = self.tokenizer.vocab_size if self.tokenizer else 2
-    fakes = examples.Synthetic(self._features, length, vocab_size, seed)
+    fakes = examples.Synthetic(self.features, length, vocab_size, seed)
     rows = [[reader.Ref(0, i, 0)] for i in range(shape[0])]
     return self._Finish(self.Collate(reader.Draw([fakes], rows, shape)), 0)
 
@@ -169,7 +169,7 @@ class RecordInput(base_input.BaseInputGenerator):
       raise errors.DataError(
         'The input state is of a newer lingo, or of another input.'
       )
-    parts = self._Parts()
+    parts = self.parts
     self._FitTokenizer()
     batcher = self._Batcher(parts, is_eval=False)
     if len(batcher.shapes) > 1:
@@ -199,14 +199,14 @@ class RecordInput(base_input.BaseInputGenerator):
       yield feed, draw, {'version': _STATE_VERSION, 'feeds': cursors}
 
   def EvalDraws(self) -> Iterator[reader.Draw]:
-    parts = self._Parts()
+    parts = self.parts
     batcher = self._Batcher(parts, is_eval=True)
     views = [self._View(self._Open(part, is_eval=True), None) for part in parts]
     return reader.Reader(views, None, batcher, 0, shuffle=False).OnePass()
 
   def Collate(self, draw: reader.Draw) -> core.NestedMap:
     """Returns the batch that `_FinishBatch` is given."""
-    features = self._features
+    features = self.features
     rows = [[draw.parts[i].Get(n, epoch) for i, n, epoch in row] for row in draw.rows]
     if any(feed.weights for feed in self._feeds):
       features = {**features, 'source_id': Feature(np.int32)}
@@ -237,7 +237,7 @@ class RecordInput(base_input.BaseInputGenerator):
   # The rest.
 
   @functools.cached_property
-  def _features(self) -> dict[str, Feature]:
+  def features(self) -> dict[str, Feature]:
     return self._Features()
 
   @functools.cached_property
@@ -249,14 +249,15 @@ class RecordInput(base_input.BaseInputGenerator):
     options = dataclasses.replace(part.options, columns=columns)
     return dataclasses.replace(part, options=options)
 
-  def _Parts(self) -> list[files.FileSet]:
+  @property
+  def parts(self) -> list[files.FileSet]:
     if not self._feeds:
       raise errors.ConfigError(f'{type(self).__name__} needs a `file_datasource`.')
     return list(dict.fromkeys(part for feed in self._feeds for part in feed.parts))
 
   def _FitTokenizer(self) -> None:
     def Lines() -> Iterator[str]:
-      for part in self._Parts():
+      for part in self.parts:
         texts = (text for r in self._Records(part) for text in self._Texts(r))
         if (first := next(filter(str.strip, texts), None)) is None:
           raise errors.DataError(
@@ -284,7 +285,7 @@ class RecordInput(base_input.BaseInputGenerator):
 
     limit = self._batching.max_length
     return [
-      conversion.Converter(Read, self._Examples, self._features, limit, cut, key)
+      conversion.Converter(Read, self._Examples, self.features, limit, cut, key)
       for cut in (self._batching.cut_long, True)
     ]
 
@@ -297,7 +298,7 @@ class RecordInput(base_input.BaseInputGenerator):
     view = self._View(self._Open(part, is_eval=False), seed)
     if not (self.tokenizer and self.tokenizer.is_stochastic):
       return view
-    return examples.Resampled(view, self._features, self.tokenizer, longest, seed)
+    return examples.Resampled(view, self.features, self.tokenizer, longest, seed)
 
   def _Batcher(self, parts: list[files.FileSet], is_eval: bool) -> batching.Batcher:
     return self._batching.Batcher([self._Open(part, is_eval).table for part in parts])

@@ -1,6 +1,7 @@
 """Sources around a user's own `tf.data` pipeline."""
 
 import itertools
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,8 @@ import tensorflow as tf
 
 from lingo import config, core, errors
 from lingo.data import base_source
+
+_log = logging.getLogger(__name__)
 
 
 class TFDatasetSource(base_source.DataSource):
@@ -117,8 +120,10 @@ class TFDatasetPrefetch(TFDatasetTransform):
 class TFDatasetBatchBySequenceLength(TFDatasetTransform):
   """Batches examples in buckets, pads them to the bound and adds `bucket_keys`.
 
-  An example that is longer than the last bound is dropped.
+  An example that is longer than the last bound is dropped, and counted in `num_dropped`.
   """
+
+  num_dropped = 0
 
   @classmethod
   def Params(cls) -> config.InstantiableParams:
@@ -143,7 +148,14 @@ class TFDatasetBatchBySequenceLength(TFDatasetTransform):
       example.bucket_keys = tf.cast(length(example), tf.int32)
       return example
 
-    dataset = dataset.map(AddKey).filter(lambda example: example.bucket_keys <= longest)
+    def Fits(example: core.NestedMap) -> tf.Tensor:
+      return tf.cond(
+        example.bucket_keys <= longest,
+        lambda: True,
+        lambda: tf.reshape(tf.numpy_function(self._Drop, [], tf.bool), []),
+      )
+
+    dataset = dataset.map(AddKey).filter(Fits)
     specs = dataset.element_spec
 
     def Shape(key: str, spec: tf.TensorSpec) -> tf.TensorShape:
@@ -158,6 +170,15 @@ class TFDatasetBatchBySequenceLength(TFDatasetTransform):
       padding_values=specs.TransformWithKey(padding),
       pad_to_bucket_boundary=True,
     )
+
+  def _Drop(self) -> bool:
+    self.num_dropped += 1
+    if self.num_dropped.bit_count() == 1:
+      longest = self.params.bucket_upper_bound[-1]
+      _log.warning(
+        'Dropped %d examples longer than %d so far.', self.num_dropped, longest
+      )
+    return False
 
 
 class TFDatasetMixer(TFDatasetSource):

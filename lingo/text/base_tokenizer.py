@@ -50,6 +50,10 @@ class BaseTokenizer(config.Configurable):
   def Decode(self, ids: Iterable[int]) -> str:
     raise NotImplementedError
 
+  def IdToPiece(self, token_id: int) -> str:
+    """Returns a token as it is shown, with `▁` for a space."""
+    return self.Decode([token_id]).replace(' ', '▁')
+
   def EncodeDocument(self, text: str) -> list[int]:
     """Returns the ids of several lines. Each line end becomes an EOS."""
     first, *rest = text.split('\n')
@@ -200,7 +204,7 @@ class FileTokenizer(BaseTokenizer, Generic[_Vocabulary]):
     self._loaded: _Vocabulary | None = None
     self._digest = ''
 
-  def _Learn(self, lines: Iterable[str]) -> bytes:
+  def Learn(self, lines: Iterable[str]) -> bytes:
     """Returns the content of a vocabulary file for this text."""
     raise errors.ConfigError(f'{type(self).__name__} needs `{self._path_field}`.')
 
@@ -219,7 +223,7 @@ class FileTokenizer(BaseTokenizer, Generic[_Vocabulary]):
       self._Adopt(path)
       content = path.read_bytes()
     else:
-      content = self._Learn(lines_fn())
+      content = self.Learn(lines_fn())
     if self._asset:
       self._asset.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=self._asset and self._asset.parent) as folder:

@@ -87,6 +87,7 @@ def _Train(
   for word, count in words.items():
     for character in word:
       characters[character] += count
+  del characters['\0']  # A vocabulary file cannot hold it.
   alphabet = _Commonest(characters, vocab_size - reserved - len(wpm.SPECIALS) - 1)
   # SentencePiece skips text that spells a special piece, characters and all.
   runs = re.compile(f'[{re.escape("".join(alphabet))}]{{1,{_LONGEST_WORD}}}')

@@ -16,7 +16,7 @@ _CHUNK = 1 << 20
 _MARKS = (  # UTF-32's little-endian mark begins with UTF-16's.
   (codecs.BOM_UTF32_LE, 'utf-32'),
   (codecs.BOM_UTF32_BE, 'utf-32'),
-  (codecs.BOM_UTF8, 'utf-8'),
+  (codecs.BOM_UTF8, 'utf-8-sig'),
   (codecs.BOM_UTF16_LE, 'utf-16'),
   (codecs.BOM_UTF16_BE, 'utf-16'),
 )
@@ -44,17 +44,20 @@ def OpenBytes(path: str | os.PathLike) -> Iterator[io.BufferedIOBase]:
     raise errors.DataError(f'{path}: cannot be read ({e.strerror}).') from e
 
 
-def ReadLines(path: str | os.PathLike, encoding: str = 'utf-8') -> Iterator[str]:
+def ReadLines(
+  path: str | os.PathLike, encoding: str = 'utf-8', *, keep_marks: bool = False
+) -> Iterator[str]:
   """Yields every line, blank ones too, without its line end.
 
   A byte-order mark overrides `encoding`. Lines end at LF or CRLF; a lone CR ends
-  one only in a file that uses nothing else.
+  one only in a file that uses nothing else. Files that were joined have marks at the
+  start of later lines too; `keep_marks` is for a vocabulary, where one can be a piece.
   """
   count, rest, line_end = 0, '', ''
+  mark = '' if keep_marks else '\ufeff'
   try:
     for text in _Decode(path, encoding):
-      # Files that were joined with `cat` have marks in the middle.
-      text = rest + text.replace('\ufeff', '')
+      text = rest + text
       if not line_end and ('\n' in text or '\r' in text[:-1]):
         line_end = '\n' if '\n' in text.rstrip('\n') or '\r' not in text else '\r'
       if line_end == '\r':
@@ -72,12 +75,14 @@ def ReadLines(path: str | os.PathLike, encoding: str = 'utf-8') -> Iterator[str]
           f'{MAX_RECORD_SIZE:,} characters. Break it into lines.'
         )
       count += len(lines)
-      yield from [line.strip('\r\n') for line in lines] if '\r' in text else lines
+      if '\r' in text or '\ufeff' in text:
+        lines = [line.lstrip(mark).strip('\r\n') for line in lines]
+      yield from lines
   except UnicodeError as e:
     raise errors.DataError(
       f'{path}:{count + 1}: cannot be decoded ({e}). {_ENCODING_FIX}'
     ) from e
-  if rest := rest.rstrip('\r\n\x1a'):
+  if rest := rest.lstrip(mark).rstrip('\r\n\x1a'):
     yield rest
 
 
@@ -97,7 +102,7 @@ def _Decode(path: str | os.PathLike, encoding: str) -> Iterator[str]:
         yield decoder.decode(chunk)
       except UnicodeDecodeError as e:
         decoder.setstate(state)
-        yield decoder.decode(chunk[: max(0, e.start - len(state[0]))])
+        yield decoder.decode(chunk[: max(0, len(chunk) - len(e.object) + e.start)])
         bad = e.object[e.start : e.end].hex(' ')
         raise UnicodeError(f'byte {bad} is not {encoding}') from e
     yield decoder.decode(b'', final=True)

@@ -86,7 +86,7 @@ class CharTokenizer(_TableTokenizer):
     p.vocab_size = 256
     return p
 
-  def _Learn(self, lines: Iterable[str]) -> bytes:
+  def Learn(self, lines: Iterable[str]) -> bytes:
     most = self.params.vocab_size - len(wpm.SPECIALS)
     characters = ''.join(learning.LearnCharacters(lines, most))
     return json.dumps({'version': 1, 'characters': characters}).encode()
@@ -138,7 +138,8 @@ class VocabFileTokenizer(_TableTokenizer):
 
   def _Load(self, path: pathlib.Path) -> _Tokens:
     ids: dict[str, int] = {}
-    rows = [(n, line) for n, line in enumerate(lines.ReadLines(path), 1) if line]
+    numbered = enumerate(lines.ReadLines(path, keep_marks=True), 1)
+    rows = [(number, line) for number, line in numbered if line]
     for position, (number, line) in enumerate(rows):
       token, _, rest = line.partition('\t')
       given = rest.split('\t')[0].strip()

@@ -30,7 +30,7 @@ class WpmTokenizer(base_tokenizer.FileTokenizer[wpm.WpmEncoder]):
     p.vocab_size = 4096
     return p
 
-  def _Learn(self, lines: Iterable[str]) -> bytes:
+  def Learn(self, lines: Iterable[str]) -> bytes:
     pieces = learning.LearnWordPieces(lines, self.params.vocab_size)
     return ''.join(f'{piece}\n' for piece in pieces).encode()
 
@@ -50,6 +50,9 @@ class WpmTokenizer(base_tokenizer.FileTokenizer[wpm.WpmEncoder]):
 
   def Decode(self, ids: Iterable[int]) -> str:
     return self._vocabulary.Decode(ids)
+
+  def IdToPiece(self, token_id: int) -> str:
+    return self._vocabulary.pieces[token_id]
 
   def _EncodeLine(self, line: str) -> list[int]:
     encoder = self._vocabulary
@@ -95,7 +98,7 @@ class SentencePieceTokenizer(
     p.vocab_size = 4096
     return p
 
-  def _Learn(self, lines: Iterable[str]) -> bytes:
+  def Learn(self, lines: Iterable[str]) -> bytes:
     return learning.LearnSentencePiece(lines, self.params.vocab_size)
 
   def _Load(self, path: pathlib.Path) -> sentencepiece.SentencePieceProcessor:
@@ -131,6 +134,9 @@ class SentencePieceTokenizer(
 
   def Decode(self, ids: Iterable[int]) -> str:
     return self._vocabulary.decode([int(i) for i in ids])
+
+  def IdToPiece(self, token_id: int) -> str:
+    return self._vocabulary.id_to_piece(token_id)
 
   @property
   def is_stochastic(self) -> bool:

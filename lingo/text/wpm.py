@@ -23,7 +23,8 @@ _MOST_REMEMBERED = 500_000
 
 def ReadPieces(path: str | os.PathLike) -> list[str]:
   """Returns the part of each line before its first tab. Blank lines take no id."""
-  stripped = (line.strip(ASCII_SPACE) for line in lines.ReadLines(path))
+  read = lines.ReadLines(path, keep_marks=True)
+  stripped = (line.strip(ASCII_SPACE) for line in read)
   return [line.split('\t')[0] for line in stripped if line]
 
 
