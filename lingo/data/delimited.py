@@ -14,6 +14,7 @@ from lingo.text import lines
 
 _HEAD = 100  # Lines that are searched for the header.
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_UNCLOSED = re.compile(r'"(?:[^"]|"")*')
 _Row = tuple[int, list[str]]
 
 
@@ -51,7 +52,7 @@ def Read(
   body = itertools.islice(
     enumerate(lines.ReadLines(path, options.encoding), 1), layout.header_line, None
   )
-  for number, cells in _Split(path, body, layout.separator, file_type):
+  for number, cells in _Split(path, body, layout.separator, file_type, len(names)):
     if not any(cells):
       continue
     if len(cells) < needed or any(cells[len(names) :]):
@@ -68,12 +69,15 @@ def Read(
 
 
 def _Split(
-  path: str, numbered: Iterable[tuple[int, str]], separator: str, file_type: str
+  path: str,
+  numbered: Iterable[tuple[int, str]],
+  separator: str,
+  file_type: str,
+  width: int = 0,
 ) -> Iterator[_Row]:
   """Yields each row's first line and its cells, without padding."""
   if file_type == 'tsv' and separator == '\t':
-    for number, line in numbered:
-      yield number, _SplitTabs(line)
+    yield from _SplitTsv(iter(numbered), width)
     return
   numbers: list[int] = []
 
@@ -93,6 +97,25 @@ def _Split(
       f'{path}:{numbers[0]}: a quoted value is not closed properly ({e}). Inside '
       'double quotes, write a double quote twice.'
     ) from e
+
+
+def _SplitTsv(numbered: Iterator[tuple[int, str]], width: int) -> Iterator[_Row]:
+  """A quote holds a tab or a line end only where the rows are misshapen otherwise."""
+  ahead: collections.deque[tuple[int, str]] = collections.deque()
+  while row := ahead.popleft() if ahead else next(numbered, None):
+    number, line = row
+    cells = _SplitTabs(line)
+    if '"' in line and any(map(_UNCLOSED.fullmatch, cells)):
+      ahead.extend(itertools.islice(numbered, _HEAD - len(ahead)))
+      texts = [line, *(text for _, text in ahead)]
+      reader = csv.reader((f'{text}\n' for text in texts), delimiter='\t', strict=True)
+      with contextlib.suppress(csv.Error):
+        joined, used = next(reader), texts[: reader.line_num]
+        if len(joined) == width and any(t.count('\t') + 1 != width for t in used):
+          cells = [cell.strip() for cell in joined]
+          for _ in used[1:]:
+            ahead.popleft()
+    yield number, cells
 
 
 def _SplitTabs(line: str) -> list[str]:
@@ -123,7 +146,7 @@ def _FindLayout(
   if wanted and options.has_header is not False:
     found = [
       _Layout(separator, number, names)
-      for separator in separators
+      for separator in tables
       for number, cells in tables[separator]
       if set(wanted) <= set(names := [Fold(cell) for cell in cells])
     ]

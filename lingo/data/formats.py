@@ -99,8 +99,9 @@ def _ReadJsonLines(path: str, options: files.ReadOptions) -> Iterator[tuple[int,
       if '\\ud' in line or '\\uD' in line:  # Half a surrogate pair is not text.
         json.dumps(value, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as e:
+      cause = f'{e.msg}, column {e.colno}' if isinstance(e, json.JSONDecodeError) else e
       raise errors.DataError(
-        f'{path}:{number}: not JSON ({e}). JSON Lines has one object on each line.'
+        f'{path}:{number}: not JSON ({cause}). JSON Lines has one object on each line.'
       ) from e
     if not isinstance(value, dict):
       raise errors.DataError(

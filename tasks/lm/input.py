@@ -57,7 +57,8 @@ class PackedTextInput(data.RecordInput):
     if not isinstance(document, str):
       if not (texts := record.Texts()):
         raise ValueError('holds no text.')
-      document = '\n'.join(texts)
+      if not (document := '\n'.join(texts).removesuffix('\n')):
+        return
     ids = self.tokenizer.EncodeDocument(document if record.is_cut else document + '\n')
     if not self.params.isolate_documents:
       yield {'tokens': ids}

@@ -55,6 +55,13 @@ def test_table_corners(read):
     {'a': '"open', 'b': 'x'},
     {'a': '"whole"', 'b': 'y'},
   ]
+  assert read('t.tsv', 'a\tb\n"1\t2"\tx\ny\t"3\n4"\n"5\t6\n7"\t8') == [
+    {'a': '1\t2', 'b': 'x'},
+    {'a': 'y', 'b': '3\n4'},
+    {'a': '"5', 'b': '6'},
+    {'a': '7"', 'b': '8'},
+  ]
+  assert read('t.csv', 'text\na;b\nc;d\n', columns=('text',))[0] == {'text': 'a;b'}
   for has_header, content in [
     (False, 'x\ty\n'),
     (None, 'x\ty\n'),
