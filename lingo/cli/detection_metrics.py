@@ -6,6 +6,8 @@ import pathlib
 
 from lingo.errors import UserError
 
+NEEDS_TENSORFLOW = False
+
 _PLOT_ENDINGS = ('.png', '.svg', '.pdf')
 
 

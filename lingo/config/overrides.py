@@ -2,7 +2,8 @@
 
 import dataclasses
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from lingo import errors
 from lingo.config import params as params_lib
@@ -11,10 +12,16 @@ from lingo.config import text
 
 @dataclasses.dataclass(frozen=True)
 class Override:
-  """A new value, still as text, for a field or an experiment's attribute."""
+  """A new value for a field or an experiment's attribute.
+
+  Attributes:
+    value: As text, which is parsed as the field's type.
+    given: From Python, a value that is set as it is, in a 1-tuple.
+  """
 
   key: str
   value: str
+  given: tuple[Any, ...] = ()
 
   @classmethod
   def Parse(cls, assignment: str) -> 'Override':
@@ -29,6 +36,19 @@ class Override:
   @property
   def is_attribute(self) -> bool:
     return self.key.isidentifier() and self.key.isupper()
+
+
+def Collect(overrides: Mapping[str, Any] | Iterable[Any]) -> list[Override]:
+  """Takes values by key, or `key=value` strings. Scalars are checked as flags are."""
+  if not isinstance(overrides, Mapping):
+    items = [overrides] if isinstance(overrides, str) else overrides
+    return [o if isinstance(o, Override) else Override.Parse(o) for o in items]
+  return [
+    Override(key, str(value))
+    if value is None or isinstance(value, str | int | float)
+    else Override(key, text.Format(value), (value,))
+    for key, value in overrides.items()
+  ]
 
 
 def FromLingvoText(lines: str, separators: str = '\n') -> list[Override]:
@@ -49,9 +69,10 @@ def SetAttributes(experiment: object, overrides: Iterable[Override]) -> None:
         + errors.Suggest(key, known, 30)
       )
     current = getattr(experiment, key)
-    setattr(
-      experiment, key, params_lib.ParseLike(override.value, key, current, current)
-    )
+    (value,) = override.given or [
+      params_lib.ParseLike(override.value, key, current, current)
+    ]
+    setattr(experiment, key, value)
 
 
 def SetFields(params: params_lib.Params, overrides: Iterable[Override]) -> None:
@@ -60,7 +81,10 @@ def SetFields(params: params_lib.Params, overrides: Iterable[Override]) -> None:
     if override.is_attribute:
       continue
     try:
-      params_lib.SetFromText(params, override.key, override.value, flag=str(override))
+      (value,) = override.given or [
+        params_lib.ParseFor(params, override.key, override.value)
+      ]
+      params_lib.SetByFlag(params, override.key, value, str(override))
     except params_lib.UnknownKeyError as e:
       hint = '' if 'Did you mean' in str(e) else _Elsewhere(params, override.key)
       raise params_lib.UnknownKeyError(f'{e}{hint}') from None

@@ -168,7 +168,9 @@ class Params:
   ) -> Self:
     """Sets values from `key : value` lines, each parsed as its field's type."""
     for path, value_text in text.Assignments(lines):
-      SetFromText(self, path, value_text, (type_overrides or {}).get(path))
+      self.Set(
+        **{path: ParseFor(self, path, value_text, (type_overrides or {}).get(path))}
+      )
     return self
 
   def FromTextWithTypes(self, lines: str) -> Self:
@@ -293,22 +295,24 @@ def Diff(a: Params, b: Params) -> dict[str, tuple[str | None, str | None]]:
   return {k: pair for k, pair in pairs.items() if pair[0] != pair[1]}
 
 
-def SetFromText(
-  params: Params,
-  path: str,
-  value_text: str,
-  type_name: str | None = None,
-  flag: str = '',
-) -> None:
-  """Parses `value_text` as the type of the field at `path`, and sets it."""
+def SetByFlag(params: Params, path: str, value: Any, flag: str) -> None:
+  params._AssignPath(path, fields.Origin(value, flag=flag))
+
+
+def ParseFor(
+  params: Params, path: str, value_text: str, type_name: str | None = None
+) -> Any:
+  """Parses `value_text` as the type of the field at `path`."""
   *steps, last = paths.Split(path)
   owner = _Descend(params, steps, path)
   current = default = _Descend(owner, [last], path)
   if isinstance(owner, Params):
     default = owner._Field(str(last.key)).default
-  if type_name or value_text != text.Format(current):
-    current = ParseLike(value_text, path, current, default, type_name)
-  params._AssignPath(path, fields.Origin.OfCaller(current)._replace(flag=flag))
+  if value_text == text.Format(current) and type_name in (None, text.TypeName(current)):
+    return (
+      current  # Also for a value whose text cannot be parsed, such as a function's.
+    )
+  return ParseLike(value_text, path, current, default, type_name)
 
 
 def ParseLike(

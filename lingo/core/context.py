@@ -45,7 +45,6 @@ class Context:
   all_sum: Sums a tensor over replicas, when there are several.
   policy: The precision policy.
   placement: Where the running call's ops belong.
-  observer: Sees each call's `(layer, method name, outputs)`, and returns the outputs.
   """
 
   is_eval: bool = False
@@ -62,7 +61,6 @@ class Context:
   all_sum: Callable[[tf.Tensor], tf.Tensor] | None = None
   policy: Policy = dataclasses.field(default_factory=Policy)
   placement: Placement = dataclasses.field(default_factory=Placement)
-  observer: Callable[[Any, str, Any], Any] | None = None
 
   def Opened(self, seed: int | None) -> 'Context':
     """Returns this context with a new key and no side outputs yet."""

@@ -3,6 +3,8 @@
 import functools
 import inspect
 import re
+import sys
+import traceback
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -35,7 +37,7 @@ def TakesTheta(member: object) -> bool:
 
 def Intercepted(method: Callable[..., Any]) -> Callable[..., Any]:
   @functools.wraps(method)
-  def Call(layer: Any, theta: Any, *args: Any, **kwargs: Any) -> Any:
+  def Call(layer: Any, /, theta: Any, *args: Any, **kwargs: Any) -> Any:
     outer = context.Current()
     if outer.layer is layer:  # A helper method, or super(): the same call goes on.
       return method(layer, theta, *args, **kwargs)
@@ -43,10 +45,7 @@ def Intercepted(method: Callable[..., Any]) -> Callable[..., Any]:
       outer = outer.Opened(layer.params.random_seed)
     try:
       with context.Using(outer.Entered(layer, theta)), tf.name_scope(_Scope(layer)):
-        outputs = _Chain(layer, method)(theta, *args, **kwargs)
-        if outer.observer:
-          outputs = outer.observer(layer, method.__name__, outputs)
-        return outputs
+        return _Chain(layer, method)(theta, *args, **kwargs)
     except Exception as e:
       Blame(e, layer)
       raise
@@ -56,7 +55,7 @@ def Intercepted(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _Chain(layer: Any, method: Callable[..., Any]) -> Callable[..., Any]:
-  def Innermost(theta: Any, *args: Any, **kwargs: Any) -> Any:
+  def Innermost(theta: Any, /, *args: Any, **kwargs: Any) -> Any:
     if layer.params.fprop_dtype:
       theta, args, kwargs = ops.CastFloats(
         (theta, args, kwargs), layer.params.fprop_dtype
@@ -81,11 +80,24 @@ def _Scope(layer: Any) -> str:
 def Blame(error: BaseException, layer: Any) -> None:
   """Notes on `error` which layer it came from, unless a deeper layer already has."""
   if not BlamedLayer(error):
-    kind = type(layer).__name__
-    where = f'{layer.path} ({kind})' if layer.path else kind
-    setattr(error, _LAYER_ATTRIBUTE, where)
-    error.add_note(f'In the layer {where}.')
+    setattr(error, _LAYER_ATTRIBUTE, Describe(layer))
+    error.add_note(f'In the layer {Describe(layer)}.')
+
+
+def Describe(layer: Any) -> str:
+  kind = type(layer).__name__
+  return f'{layer.path} ({kind})' if layer.path else kind
 
 
 def BlamedLayer(error: BaseException) -> str | None:
   return getattr(error, _LAYER_ATTRIBUTE, None)
+
+
+def UserLine(error: BaseException) -> str:
+  """Returns ' (file:line)' for the last of the user's lines that `error` came through."""
+  where = ''
+  for frame, line in traceback.walk_tb(error.__traceback__):
+    package = frame.f_globals.get('__name__', '').partition('.')[0]
+    if package not in ('lingo', 'tensorflow', 'numpy', *sys.stdlib_module_names):
+      where = f' ({frame.f_code.co_filename}:{line})'
+  return where

@@ -74,10 +74,11 @@ class Weight:
   def spec(self) -> tf.TensorSpec:
     return tf.TensorSpec(self.shape, self.dtype)
 
-  def Materialize(self) -> tf.Variable:
+  def Materialize(self, value: Any = None) -> tf.Variable:
+    """Returns its variable, made from `value` or the initial value if there is none."""
     if self.variable is None:
       with tf.init_scope(), tf.name_scope(''), tf.device(self.device):
-        value = tf.cast(self.initial_value(), self.dtype)
+        value = tf.cast(self.initial_value() if value is None else value, self.dtype)
         self.variable = tf.Variable(value, trainable=self.trainable, name=self.name)
       self.variable.lingo_weight = self  # Lingvo's `Apply` methods get only variables.
     return self.variable

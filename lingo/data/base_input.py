@@ -46,14 +46,14 @@ def SliceBatch(batch: core.NestedMap, index: int, count: int) -> core.NestedMap:
   if not 0 <= index < count:
     raise ValueError(f'There is no slice {index} of {count}.')
   rows = NumRows(batch)
-  return _Rows(batch, rows * index // count, rows * (index + 1) // count)
+  return SliceRows(batch, rows * index // count, rows * (index + 1) // count)
 
 
 def _HasRows(x: Any) -> bool:
   return len(getattr(x, 'shape', ())) > 0
 
 
-def _Rows(batch: core.NestedMap, start: int, stop: int) -> core.NestedMap:
+def SliceRows(batch: core.NestedMap, start: int, stop: int) -> core.NestedMap:
   return batch.Transform(lambda x: x[start:stop] if _HasRows(x) else x)
 
 
@@ -178,7 +178,7 @@ class BaseInputGenerator(core.BaseLayer):
     left = self.params.num_samples
     for batch in itertools.chain(*passes):
       if self.params.num_samples and left <= NumRows(batch):
-        yield _Rows(batch, 0, left)
+        yield SliceRows(batch, 0, left)
         return
       left -= NumRows(batch)
       yield batch

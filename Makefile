@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+RUN ?= build/demo
+
+.PHONY: venv demo test test-slow lint format
+
+venv: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: venv
+	$(BIN)/lingo train --model=lm.python_docs.Demo --logdir=$(RUN)
+	@printf '\nA sample:\n\nThe return value'
+	@$(BIN)/lingo predict --logdir=$(RUN) --raw --top_p=0.9 'The return value'
+
+test: venv
+	$(BIN)/pytest -q -n 2 -m 'not slow'
+
+test-slow: venv
+	$(BIN)/pytest -q -n 2 -m slow
+
+# mypy and import-linter need real paths, so build/lint mirrors the installed layout.
+lint: venv
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/lint/lingo && mkdir -p build/lint/lingo
+	ln -s "$(CURDIR)"/lingo/* "$(CURDIR)"/params "$(CURDIR)"/tasks "$(CURDIR)"/tools build/lint/lingo
+	cd build/lint && $(BIN)/mypy --config-file ../../pyproject.toml -p lingo
+	cd build/lint && PYTHONPATH=. $(BIN)/lint-imports --no-cache --config ../../pyproject.toml
+
+format: venv
+	$(BIN)/ruff check --fix --quiet .
+	$(BIN)/ruff format .

@@ -1,0 +1,104 @@
+"""Flags that several commands share, and what they open."""
+
+import argparse
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from lingo import config, errors
+from lingo.config import overrides
+
+# Flags that stand for an override: the path, the type and the help of each.
+_SHORTHANDS: dict[str, tuple[str, type, str]] = {
+  'max_steps': ('task.train.max_steps', int, 'the step at which training ends'),
+  'seed': ('task.random_seed', int, 'seeds the weights, dropout and data order'),
+  'microbatches': (
+    'task.train.plan.microbatches',
+    int,
+    'accumulate over this many parts',
+  ),
+  'lanes': ('task.train.plan.lanes', int, 'run this many parts of a batch at once'),
+}
+
+
+def AddConfig(parser: argparse.ArgumentParser, shorthands: bool = True) -> None:
+  """Adds the flags that choose and change a config."""
+  parser.add_argument(
+    '--model', help='a registered name, module.Class or file.py:Class'
+  )
+  parser.add_argument('--logdir', help='the run directory')
+  AddChanges(parser)
+  for name, (path, kind, description) in _SHORTHANDS.items() if shorthands else ():
+    parser.add_argument(
+      f'--{name}', type=kind, metavar='N', help=f'{description} ({path})'
+    )
+
+
+def AddChanges(parser: argparse.ArgumentParser) -> None:
+  parser.add_argument('--datadir', help='the folder of the data files')
+  parser.add_argument(
+    '--set',
+    action='append',
+    default=[],
+    metavar='KEY=VALUE',
+    help='set a field (task.train.max_steps=100) or an attribute (NUM_LAYERS=6); repeats',
+  )
+
+
+def AddCheckpoint(parser: argparse.ArgumentParser) -> None:
+  """Adds the flags that choose a trained model."""
+  parser.add_argument('--logdir', required=True, help='the run directory')
+  parser.add_argument(
+    '--checkpoint', help='latest (the default), best, a step or a path'
+  )
+
+
+def AddJson(parser: argparse.ArgumentParser) -> None:
+  parser.add_argument('--json', action='store_true', help='print JSON')
+
+
+def Overrides(args: argparse.Namespace) -> list[overrides.Override]:
+  given = {path: getattr(args, name, None) for name, (path, *_) in _SHORTHANDS.items()}
+  shorthands = {path: value for path, value in given.items() if value is not None}
+  return overrides.Collect(getattr(args, 'set', [])) + overrides.Collect(shorthands)
+
+
+def OpenConfig(args: argparse.Namespace) -> tuple[config.Params, Any]:
+  """Returns the config that `AddConfig`'s flags name, and its assets folder or None."""
+  from lingo.model import experiment
+  from lingo.runtime import run
+
+  if args.logdir:
+    opened = run.Run(args.logdir, args.model, Overrides(args), args.datadir)
+    return opened.config, opened.directory.assets
+  if not args.model:
+    raise errors.ConfigError('Give --model, or the --logdir of a run.')
+  return experiment.ResolveExperiment(args.model, Overrides(args), args.datadir), None
+
+
+def OpenSession(args: argparse.Namespace) -> Any:
+  """Returns a `Session` at the checkpoint that `AddCheckpoint`'s flags name."""
+  from lingo import runtime
+
+  session = runtime.Session(
+    logdir=args.logdir,
+    datadir=getattr(args, 'datadir', None),
+    overrides=Overrides(args),
+  )
+  if args.checkpoint:
+    session.Restore(args.checkpoint)
+  return session
+
+
+def PrintMetrics(values: Mapping[str, float], as_json: bool) -> None:
+  from lingo.runtime import history
+
+  if as_json:
+    print(json.dumps(history.Finite(values)), flush=True)
+    return
+  width = max(map(len, values), default=0)
+  for name, value in values.items():
+    print(
+      f'{name:{width}}  {value if isinstance(value, int) else f"{value:.6g}"}',
+      flush=True,
+    )

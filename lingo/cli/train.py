@@ -1,0 +1,44 @@
+"""Trains an experiment, or resumes the run in --logdir."""
+
+import argparse
+import json
+
+from lingo import errors
+from lingo.cli import flags
+
+
+def AddArguments(parser: argparse.ArgumentParser) -> None:
+  flags.AddConfig(parser)
+  parser.add_argument(
+    '--allow_changes',
+    action='store_true',
+    help='resume although the config, data or vocabulary has changed',
+  )
+  flags.AddJson(parser)
+
+
+def Run(args: argparse.Namespace) -> None:
+  from lingo import runtime
+  from lingo.runtime import history, progress
+
+  if not args.logdir:
+    raise errors.ConfigError('Give --logdir, the folder for the run.')
+  session = runtime.Session(
+    args.model,
+    args.logdir,
+    datadir=args.datadir,
+    overrides=flags.Overrides(args),
+    allow_changes=args.allow_changes,
+  )
+  latest = session.Train()
+  if args.json:
+    print(
+      json.dumps(
+        {'step': session.step} | {k: history.Finite(v) for k, v in latest.items()}
+      )
+    )
+    return
+  print(f'{args.logdir} is at step {session.step}.')
+  for dataset, values in latest.items():
+    if dataset != 'train':
+      print(f'{dataset}:  {progress.FormatMetrics(values)}')

@@ -1,0 +1,70 @@
+"""What a task offers once it is trained: subgraphs, and a way from text to text."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from lingo import config, errors
+
+# Runs a subgraph: `run(name, **feeds)` returns its fetches as arrays.
+RunSubgraph = Callable[..., dict[str, np.ndarray]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Subgraph:
+  """One signature of an export.
+
+  Attributes:
+    fn: `fn(theta, **feeds)` returns a flat dict of tensors, the fetches.
+    feeds: The spec of each feed, with None for a free size.
+  """
+
+  fn: Callable[..., Mapping[str, tf.Tensor]]
+  feeds: Mapping[str, tf.TensorSpec]
+
+
+class Frontend(config.Configurable):
+  """Turns lines into feeds, and fetches into lines, for `lingo predict`.
+
+  It holds no weights, and its config is stored in an export. Its fields are the options
+  of `Predict`.
+  """
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('batch_size', 32, 'How many lines run at once.')
+    p.Define(
+      'interactive', False, 'Whether each line is answered before the next is read.'
+    )
+    return p
+
+  def __init__(self, params: config.InstantiableParams) -> None:
+    super().__init__(params)
+    self._RequireAtLeast('batch_size', 1)
+
+  @property
+  def window(self) -> int:
+    """How many lines are read before any is answered."""
+    return self.params.batch_size
+
+  def Predict(self, run: RunSubgraph, lines: Iterable[str]) -> Iterator[str]:
+    """Yields a result for each line, in order."""
+    remaining = iter(lines)
+    while chunk := list(
+      itertools.islice(remaining, 1 if self.params.interactive else self.window)
+    ):
+      yield from self.PredictWindow(run, chunk)
+
+  def PredictWindow(self, run: RunSubgraph, lines: list[str]) -> list[str]:
+    raise NotImplementedError
+
+  def _RequireAtLeast(self, field: str, least: Any) -> None:
+    if not self.params.Get(field) >= least:
+      raise errors.ConfigError(
+        f'{field} must be at least {least}; got {self.params.Get(field)}.'
+      )

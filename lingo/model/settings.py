@@ -1,0 +1,148 @@
+"""The `train` and `eval` parts of a task's config."""
+
+import logging
+
+from lingo import config, errors, optim
+from lingo.config import params as params_lib
+
+_LEARNER_ONLY = ('cls', 'name', 'loss_name')
+
+
+def _Plan() -> config.Params:
+  p = config.Params()
+  p.Define('xla', None, 'Whether XLA compiles the step. None: if every op allows it.')
+  p.Define('microbatches', 1, 'Into how many parts, run in turn, a batch is split.')
+  p.Define('lanes', 1, 'How many parts of a batch run at once, each on its own thread.')
+  return p
+
+
+def _EarlyStop() -> config.Params:
+  p = config.Params()
+  p.Define('window', 0, 'Stop this many steps after eval.best_metric last improved.')
+  p.Define('tolerance', 0.0, 'A smaller change is no improvement.')
+  p.Define('min_steps', 0, 'Never stop before this step.')
+  return p
+
+
+def _WarmStart() -> config.Params:
+  p = config.Params()
+  p.Define(
+    'checkpoint', '', 'A run directory or checkpoint to take initial weights from.'
+  )
+  p.Define('select', ['**'], 'Selectors of the weights to load.')
+  p.Define('exclude', [], 'Selectors of weights to leave out.')
+  p.Define(
+    'allow_partial', False, 'Whether a missing or mis-shaped weight starts fresh.'
+  )
+  return p
+
+
+def TrainParams() -> config.Params:
+  p = config.Params()
+  p.Define('max_steps', 4_000_000, 'The step at which training ends.')
+  p.Define(
+    'learner', None, 'A Learner, or a list. None makes one from the fields here.'
+  )
+  for name, field in params_lib.FieldsOf(optim.Learner.Params()).items():
+    if name not in _LEARNER_ONLY:
+      p.Define(name, field.value, field.help)
+  p.Define('ema_decay', 0.0, 'If set, evaluation and export use averaged weights.')
+  p.Define('stages', [], 'For progressive training, a list of Stage Params.')
+  p.Define('plan', _Plan(), 'How the step runs. It changes rounding, not the maths.')
+  p.Define('early_stop', _EarlyStop(), 'Ends a run that has stopped improving.')
+  p.Define('warm_start', _WarmStart(), 'Loads initial weights, by path.')
+  p.Define(
+    'init_from_checkpoint_rules',
+    {},
+    'Loads initial weights by Lingvo-style name: '
+    '{checkpoint: ([(regex, format), ...], [ignore regex, ...])}.',
+  )
+  p.Define('save_interval_steps', None, 'If set, save every so many steps.')
+  p.Define('save_interval_seconds', 300.0, 'Save at least this often.')
+  p.Define(
+    'save_max_to_keep', 3, 'How many of the newest checkpoints stay; 0 keeps all.'
+  )
+  p.Define(
+    'save_keep_checkpoint_every_n_hours', 0.0, 'If set, keep one this often too.'
+  )
+  p.Define('summary_interval_steps', 100, 'Log training metrics every so many steps.')
+  p.Define('max_nonfinite_steps', 5, 'So many non-finite steps in a row stop the run.')
+  p.Define('input_stall_seconds', 30.0, 'Warn when a batch takes this long to come.')
+  return p
+
+
+def EvalParams() -> config.Params:
+  p = config.Params()
+  p.Define('datasets', ['dev'], 'Those of these that exist are scored during training.')
+  p.Define('interval_steps', 1000, 'Evaluate this often, and at the end; 0 is never.')
+  p.Define('decode_interval_steps', 0, 'Decode this often, and at the end; 0 is never.')
+  p.Define('best_metric', 'loss', 'Ranks checkpoints, on the first of `datasets`.')
+  p.Define('best_is_highest', False, 'Whether a higher best_metric is better.')
+  p.Define(
+    'metrics', {}, "Decoder metrics by name, added to or in place of the task's."
+  )
+  p.Define(
+    'samples_per_summary', 0, 'If set, evaluate about this many examples, not all.'
+  )
+  p.Define('decoder_samples_per_summary', None, 'The same for decoding, if it differs.')
+  p.Define('start_eval_after', 0, 'No periodic evaluation before this step.')
+  p.Define('start_decoder_after', 0, 'No periodic decoding before this step.')
+  p.Define('eval_all_checkpoints', False, 'Whether a following evaluator skips none.')
+  p.Define('decode_all_checkpoints', False, 'Whether a following decoder skips none.')
+  p.Define(
+    'load_checkpoint_from', '', 'If set, evaluators read this checkpoint instead.'
+  )
+  return p
+
+
+def LearnerParams(train: config.Params) -> list[config.InstantiableParams]:
+  """Returns the config of each learner that `train` describes."""
+  single = optim.Learner.Params()
+  repeated = [name for name in single.GetKeys() if name not in _LEARNER_ONLY]
+  if not train.learner:
+    return [single.Set(**{name: train.Get(name) for name in repeated})]
+  for name in repeated:
+    if train.Get(name) != single.Get(name):
+      message = f'train.{name} has no effect, since train.learner is set. Set it there.'
+      if any(f.flag for k, f in params_lib.AllFields(train) if k.split('.')[0] == name):
+        raise errors.ConfigError(message)
+      logging.getLogger(__name__).warning(message)
+  learners = (
+    [train.learner] if isinstance(train.learner, config.Params) else train.learner
+  )
+  if len({learner.name for learner in learners}) < len(learners):
+    raise errors.ConfigError('Each of train.learner needs a name of its own.')
+  return list(learners)
+
+
+_LEAST = {
+  'train.max_steps': 0,
+  'train.ema_decay': 0,
+  'train.plan.microbatches': 1,
+  'train.plan.lanes': 1,
+  'train.early_stop.window': 0,
+  'train.save_interval_steps': 0,
+  'train.save_interval_seconds': 0,
+  'train.save_max_to_keep': 0,
+  'train.summary_interval_steps': 0,
+  'train.max_nonfinite_steps': 1,
+  'train.input_stall_seconds': 0,
+  'eval.interval_steps': 0,
+  'eval.decode_interval_steps': 0,
+  'eval.samples_per_summary': 0,
+}
+
+
+def Check(task: config.Params) -> None:
+  for path, least in _LEAST.items():
+    value = task.Get(path)
+    if value is not None and not (isinstance(value, int | float) and value >= least):
+      raise errors.ConfigError(f'task.{path} must be at least {least}; got {value!r}.')
+  if task.train.ema_decay >= 1:
+    raise errors.ConfigError('task.train.ema_decay must be below 1.')
+  if task.train.plan.xla not in (None, True, False):
+    raise errors.ConfigError('task.train.plan.xla must be True, False or None.')
+  if not isinstance(task.random_seed, int | None):
+    raise errors.ConfigError(
+      f'The seed must be a whole number; got {task.random_seed!r}.'
+    )

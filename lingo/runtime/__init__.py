@@ -1,0 +1,9 @@
+"""Runs experiments, and the models that come out of them."""
+
+from lingo.runtime.predictor import Predictor
+from lingo.runtime.session import Session
+
+__all__ = [
+  'Predictor',
+  'Session',
+]

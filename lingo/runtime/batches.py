@@ -1,0 +1,47 @@
+"""Batches on their way into a traced function."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from lingo.core import NestedMap
+
+
+def Numeric(batch: NestedMap) -> NestedMap:
+  """Leaves out the strings, which XLA cannot take."""
+  return batch.Filter(lambda x: np.asarray(x).dtype.kind not in 'OSU')
+
+
+class PerShape:
+  """`fn(inputs)`, traced once for each set of shapes in the NestedMap `inputs`.
+
+  It is called without `tf.function`'s dispatch, which would cost a small model several
+  percent of its step.
+
+  Attributes:
+    traced: The concrete function for each set of shapes.
+    last: The one that ran last.
+  """
+
+  def __init__(self, fn: Callable[[NestedMap], Any], xla: bool) -> None:
+    self._fn, self._xla = fn, xla
+    self.traced: dict[Hashable, Any] = {}
+    self.last: Any = None
+
+  def __call__(self, inputs: NestedMap) -> Any:
+    tensors = [tf.convert_to_tensor(x) for x in inputs.Flatten()]
+    return self.Trace(inputs, tensors)(*tensors)
+
+  def Trace(self, inputs: NestedMap, tensors: list[tf.Tensor]) -> Any:
+    key = tuple(inputs.Keys()), tuple((tuple(t.shape), t.dtype) for t in tensors)
+    if key not in self.traced:
+      function = tf.function(
+        lambda *leaves: self._fn(inputs.Pack(leaves)),
+        jit_compile=self._xla,
+        autograph=False,
+      )
+      self.traced[key] = function.get_concrete_function(*tensors)
+    self.last = self.traced[key]
+    return self.last

@@ -1,0 +1,136 @@
+"""Evaluates and decodes a data set with a model's current weights."""
+
+import collections
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from lingo import core, errors, metrics
+from lingo.core import NestedMap
+from lingo.data import base_input
+from lingo.runtime import batches, files, gradients, history, live_model
+from lingo.runtime.run import Run
+
+_SAMPLES_SHOWN = 8
+
+
+class Evaluator:
+  """Writes scores and outputs under `eval_<dataset>` and `decoder_<dataset>`.
+
+  It does not use XLA: compiling would take longer than most evaluations do.
+  """
+
+  def __init__(self, run: Run, model: live_model.LiveModel) -> None:
+    self._run, self._model = run, model
+    self._evaluate = batches.PerShape(self._EvaluateBatch, xla=False)
+    self._decode = batches.PerShape(self._DecodeBatch, xla=False)
+
+  def Evaluate(self, dataset: str, step: int, log: history.History) -> dict[str, float]:
+    """Returns the weighted mean of each of the task's metrics."""
+    means: dict[str, metrics.AverageMetric] = collections.defaultdict(
+      metrics.AverageMetric
+    )
+    for batch in self._Batches(dataset, decoding=False):
+      for name, (value, weight) in self._Call(self._evaluate, step, batch).items():
+        means[name].Update(float(value), float(weight))
+    del means[gradients.SAMPLES]
+    scores = {name: mean.value for name, mean in sorted(means.items())}
+    scores |= self._model.task.DerivedMetrics(scores)
+    self._Report(f'eval_{dataset}', step, scores, log)
+    return scores
+
+  def Decode(self, dataset: str, step: int, log: history.History) -> dict[str, float]:
+    """Returns the task's decoder metrics."""
+    task, folder = self._model.task, f'decoder_{dataset}'
+    chosen = {name: p.Instantiate() for name, p in task.params.eval.metrics.items()}
+    decoder_metrics = dict(task.CreateDecoderMetrics() or {}) | chosen
+    outputs: list[str] = []
+    for batch in self._Batches(dataset, decoding=True):
+      decoded = tf.nest.map_structure(_ToArray, self._Call(self._decode, step, batch))
+      with core.SetEval(True):
+        pairs = task.PostProcessDecodeOut(decoded, decoder_metrics)
+      outputs += [_Entry(*pair) for pair in pairs or ()]
+    path = self._run.directory.path / folder / f'decoder_out_{step:09d}.txt'
+    files.WriteAtomically(path, ''.join(outputs))
+    scores: dict[str, float] = {}
+    notes = ''
+    with log.Events(folder):
+      if outputs:  # Indented, so that TensorBoard does not read it as Markdown.
+        shown = textwrap.indent(
+          ''.join(outputs[:_SAMPLES_SHOWN]), '    ', lambda _: True
+        )
+        tf.summary.text('samples', shown, step)
+      for name, metric in decoder_metrics.items():
+        is_ours = isinstance(metric, metrics.BaseMetric)
+        scores |= metric.Scalars(name) if is_ours else {name: float(metric.value)}
+        if is_ours:
+          metric.WriteSummaries(name, step)
+        if signature := getattr(metric, 'signature', ''):
+          notes += f'{name}_signature: {signature}\n'
+    self._Report(folder, step, scores, log, notes)
+    return scores
+
+  def _Batches(self, dataset: str, decoding: bool) -> Iterator[NestedMap]:
+    source, p = self._run.EvalInput(dataset), self._model.task.params.eval
+    limits = [source.params.eval_samples_per_summary, p.samples_per_summary]
+    if decoding:
+      limits[:0] = (
+        source.params.decoder_samples_per_summary,
+        p.decoder_samples_per_summary,
+      )
+    limit = next((n for n in limits if n is not None), 0)
+    seen = 0
+    for batch in source.EvalBatches():
+      rows = base_input.NumRows(batch)
+      if limit and seen + rows >= limit:
+        yield base_input.SliceRows(batch, 0, limit - seen)
+        return
+      yield batch
+      seen += rows
+    if not seen:
+      raise errors.DataError(f'The dataset {dataset!r} holds no example.')
+
+  def _Call(self, function: batches.PerShape, step: int, batch: NestedMap) -> Any:
+    with live_model.BlamingTheConfig():
+      return function(NestedMap(step=tf.constant(step, tf.int64), batch=batch))
+
+  def _EvaluateBatch(self, inputs: NestedMap) -> Any:
+    task, theta = self._model.task, self._model.Theta(self._model.EvalValues())
+    return gradients.CallTask(task, theta, inputs.step, inputs.batch, is_eval=True)[0]
+
+  def _DecodeBatch(self, inputs: NestedMap) -> Any:
+    task, theta = self._model.task, self._model.Theta(self._model.EvalValues())
+    with core.CallContext(is_eval=True, step=inputs.step, seed=task.params.random_seed):
+      return task.DecodeWithTheta(theta, inputs.batch)
+
+  def _Report(
+    self,
+    folder: str,
+    step: int,
+    scores: dict[str, float],
+    log: history.History,
+    notes: str = '',
+  ) -> None:
+    text = ''.join(f'{name}: {value}\n' for name, value in scores.items())
+    files.WriteAtomically(
+      self._run.directory.path / folder / f'score-{step:08d}.txt', text + notes
+    )
+    log.AddScalars(folder, step, scores)
+
+
+def _ToArray(x: Any) -> Any:
+  return x.numpy() if tf.is_tensor(x) else x
+
+
+def _Entry(key: Any, value: Any) -> str:
+  """One line of key, tab and value; a value of several lines is indented below."""
+
+  def Text(x: Any) -> str:
+    return x.decode(errors='replace') if isinstance(x, bytes) else str(x)
+
+  text = Text(value)
+  if '\n' in text:
+    return f'{Text(key)}\n{textwrap.indent(text.rstrip(), "  ")}\n'
+  return f'{Text(key)}\t{text}\n'

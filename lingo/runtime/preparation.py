@@ -1,0 +1,110 @@
+"""Checks a run's config and data before it trains, and records them in its directory."""
+
+import hashlib
+import itertools
+import logging
+import os
+import shutil
+from typing import Any
+
+from lingo import errors
+from lingo.config import stored
+from lingo.runtime import changes, checkpoints, growth, inspection, run_directory
+from lingo.runtime.run import Run
+
+_log = logging.getLogger(__name__)
+
+
+def Prepare(run: Run, allow_changes: bool) -> None:
+  """The caller holds the directory's lock. A refusal leaves the directory as it was."""
+  directory, info = run.directory, run.info
+  before = directory.ReadInfo() if directory.exists else None
+  is_resuming = bool(checkpoints.Steps(directory.train))
+  if before is None and (is_resuming or directory.assets.exists()):
+    raise errors.ConfigError(
+      f'{directory.path} has checkpoints or assets but no run.json, so it is not a lingo '
+      'run. Choose another --logdir; task.train.warm_start can load those weights.'
+    )
+  inputs = _Inputs(run)
+  info.data = {name: source.Fingerprint() for name, source in inputs.items()}
+  if before and is_resuming:
+    _CheckChanges(run, before, allow_changes)
+  else:  # Nothing has been learned from the old vocabulary.
+    shutil.rmtree(directory.assets, ignore_errors=True)
+    directory.Write(run.config, info)
+  for name, source in inputs.items():
+    source.Fit() if name.startswith('train') else source.Check()
+  models = [run.Build(stage) for stage in run.stages]
+  for model in models:
+    assert model.learners
+  for old, new in itertools.pairwise(models):
+    growth.SourcePaths(old, new)
+  if reason := inputs['train'].inexact_reason:
+    _log.warning(reason)
+  info.assets = _AssetDigests(directory)
+  info.plan = _Plan(run, before.plan if before and is_resuming else {})
+  directory.Write(run.config, info)
+  directory.WriteText('model_analysis.txt', inspection.VariableTable(models[-1]))
+
+
+def _Inputs(run: Run) -> dict[str, Any]:
+  """Every input that training reads."""
+  first, *later = run.stages
+  inputs = {'train': run.TrainInput(first)}
+  for stage in later:
+    if stage.task.input != first.task.input:
+      inputs[f'train (stage {stage.index})'] = run.TrainInput(stage)
+  return inputs | {d: run.EvalInput(d) for d in run.PeriodicDatasets() if d != 'train'}
+
+
+def _AssetDigests(directory: run_directory.RunDirectory) -> dict[str, str]:
+  return {
+    str(file.relative_to(directory.assets)): hashlib.sha256(
+      file.read_bytes()
+    ).hexdigest()
+    for file in sorted(directory.assets.rglob('*'))
+    if file.is_file()
+  }
+
+
+def _CheckChanges(run: Run, before: run_directory.RunInfo, allow_changes: bool) -> None:
+  try:  # Loading it fills in the fields that lingo has gained since.
+    old = stored.ToJson(run.directory.ReadConfig())
+  except errors.ConfigError:
+    old = run.directory.ReadStoredConfig()
+  new = stored.ToJson(run.config)
+  harmless, serious = changes.ConfigChanges(old, new, run.PeriodicDatasets())
+  for name in sorted(before.data.keys() & run.info.data.keys()):
+    was, now = before.data[name], run.info.data[name]
+    if list(was.values()) != list(now.values()):
+      serious += [
+        f'  {name} data: {f} has changed' for f in changes.Differences(was, now)
+      ]
+  assets = changes.Differences(before.assets, _AssetDigests(run.directory))
+  serious += [
+    f'  assets/{file} has changed' for file in assets if file in before.assets
+  ]
+  if serious and not allow_changes:
+    raise errors.ConfigError(
+      '\n'.join([f'This is not the run that {run.directory.path} holds:', *serious])
+      + '\nTo resume it as it was, give only --logdir. To go on with these changes, add '
+      '--allow_changes. For a new run, choose another --logdir.'
+    )
+  if serious:  # Before the old config is replaced, make sure that the new one can load.
+    run.Load(run.ReadCheckpoint(), training=False)
+  if harmless or serious:
+    _log.info('\n'.join(['Resuming with changes:', *serious, *harmless]))
+
+
+def _Plan(run: Run, before: dict[str, Any]) -> dict[str, Any]:
+  plan = dict(run.config.task.train.plan.IterParams())
+  cores = os.sched_getaffinity(0) if hasattr(os, 'sched_getaffinity') else None
+  plan['cores'] = len(cores) if cores else os.cpu_count()
+  if plan['xla'] is None:
+    plan['xla'] = before.get('xla', True)
+  if changed := [key for key in plan if before.get(key, plan[key]) != plan[key]]:
+    _log.warning(
+      f'The plan has changed ({", ".join(changed)}), so rounding will differ from that of '
+      'an unbroken run.'
+    )
+  return plan

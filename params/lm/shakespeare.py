@@ -1,0 +1,63 @@
+"""Character models of Tiny Shakespeare. `--datadir` is the folder of its input.txt."""
+
+from lingo import config, core, data, model, optim, text
+from lingo.tasks import lm
+
+
+@config.RegisterSingleTaskModel
+class NanoGpt(model.SingleTaskModelParams):
+  """nanoGPT's recipe for a CPU: 4 layers of width 128, for 2,000 steps."""
+
+  NUM_LAYERS = 4
+  MODEL_DIM = 128
+  NUM_HEADS = 4
+  SEQ_LEN = 64
+  BATCH_SIZE = 12
+  LEARNING_RATE = 1e-3
+  STEPS = 2000
+
+  def _Input(self, span: tuple[float, float]) -> config.InstantiableParams:
+    source = data.SimpleDataSource.Params().Set(file_pattern='input.txt', span=span)
+    return lm.PackedTextInput.Params().Set(
+      file_datasource=source,
+      tokenizer=text.CharTokenizer.Params(),
+      batch_size=self.BATCH_SIZE,
+      seq_len=self.SEQ_LEN,
+    )
+
+  def Train(self) -> config.InstantiableParams:
+    return self._Input((0.0, 0.9))
+
+  def Dev(self) -> config.InstantiableParams:
+    return self._Input((0.9, 1.0))
+
+  def Task(self) -> config.InstantiableParams:
+    p = lm.LanguageModel.Params().Set(
+      model_dim=self.MODEL_DIM, params_init=core.WeightInit.Gaussian(0.02)
+    )
+    p.softmax.use_bias = False
+    p.stack.Set(
+      num_layers=self.NUM_LAYERS,
+      num_atten_heads=self.NUM_HEADS,
+      hidden_dim=4 * self.MODEL_DIM,
+    )
+    layer = p.stack.transformer_layer_params_tpl
+    layer.tr_atten_tpl.atten_tpl.Set(use_bias=False, enable_per_dim_scale=False)
+    layer.tr_fflayer_tpl.activation = 'GELU'
+    layer.tr_fflayer_tpl.fflayer_tpl.has_bias = False
+    for norm in (
+      p.stack.layernorm_tpl,
+      layer.tr_atten_tpl.ln_tpl,
+      layer.tr_fflayer_tpl.ln_tpl,
+    ):
+      norm.Set(bias=False, epsilon=1e-5)
+    p.train.Set(
+      max_steps=self.STEPS,
+      optimizer=optim.AdamW.Params().Set(beta2=0.99, weight_decay=0.1),
+      learning_rate=self.LEARNING_RATE,
+      lr_schedule=optim.WarmupCosineSchedule.Params().Set(
+        warmup_steps=100, total_steps=self.STEPS, final_value=0.1
+      ),
+      clip_gradient_norm_to_value=1.0,
+    )
+    return p

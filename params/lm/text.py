@@ -1,0 +1,73 @@
+"""Language models for a folder of one's own text."""
+
+from lingo import config, core, layers, model, optim, text
+from lingo.data import splits
+from lingo.tasks import lm
+
+
+@config.RegisterSingleTaskModel
+class Tiny(model.SingleTaskModelParams):
+  """A small Transformer on train.txt, with dev.txt and test.txt if they are there."""
+
+  VOCAB_SIZE = 2048
+  SEQ_LEN = 64
+  BATCH_SIZE = 16
+  NUM_LAYERS = 4
+  MODEL_DIM = 128
+  NUM_HEADS = 4
+  DROPOUT = 0.0
+  LEARNING_RATE = 4e-3
+  WARMUP_STEPS = 50
+  SCHEDULE_STEPS = 2000  # Past it, training goes on at a tenth of the rate.
+
+  def _Input(self, source: config.Params) -> config.InstantiableParams:
+    return lm.PackedTextInput.Params().Set(
+      file_datasource=source,
+      tokenizer=text.WpmTokenizer.Params().Set(vocab_size=self.VOCAB_SIZE),
+      batch_size=self.BATCH_SIZE,
+      seq_len=self.SEQ_LEN,
+    )
+
+  def _Split(self, split: str) -> config.InstantiableParams | None:
+    source = splits.FindSplit(self.datadir, split, ['.txt'])
+    return source and self._Input(source)
+
+  def Train(self) -> config.InstantiableParams | None:
+    return self._Split('train')
+
+  def Dev(self) -> config.InstantiableParams | None:
+    return self._Split('dev')
+
+  def Test(self) -> config.InstantiableParams | None:
+    return self._Split('test')
+
+  def Task(self) -> config.InstantiableParams:
+    p = lm.LanguageModel.Params().Set(
+      model_dim=self.MODEL_DIM,
+      input_dropout_prob=self.DROPOUT,
+      position_emb=None,
+      params_init=core.WeightInit.Gaussian(0.02),
+    )
+    p.softmax.use_bias = False
+    p.stack.Set(
+      num_layers=self.NUM_LAYERS,
+      num_atten_heads=self.NUM_HEADS,
+      hidden_dim=4 * self.MODEL_DIM,
+      dropout_prob=self.DROPOUT,
+    )
+    p.stack.transformer_layer_params_tpl.tr_atten_tpl.atten_tpl.Set(
+      rope_tpl=layers.RotaryPositionalEmbeddingLayer.Params(),
+      use_bias=False,
+      enable_per_dim_scale=False,
+    )
+    p.train.Set(
+      max_steps=self.SCHEDULE_STEPS,
+      optimizer=optim.Muon.Params(),
+      learning_rate=self.LEARNING_RATE,
+      lr_schedule=optim.WarmupHoldDecaySchedule.Params().Set(
+        warmup_steps=self.WARMUP_STEPS, total_steps=self.SCHEDULE_STEPS, final_value=0.1
+      ),
+      clip_gradient_norm_to_value=1.0,
+    )
+    p.eval.interval_steps = 500
+    return p

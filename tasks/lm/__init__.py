@@ -1,0 +1,13 @@
+"""Language models."""
+
+from lingo.tasks.lm.frontend import Continuation
+from lingo.tasks.lm.input import PackedTextInput
+from lingo.tasks.lm.model import LanguageModel
+from lingo.tasks.lm.python_docs import PythonDocsSource
+
+__all__ = [
+  'Continuation',
+  'LanguageModel',
+  'PackedTextInput',
+  'PythonDocsSource',
+]
