@@ -52,6 +52,8 @@ class Trainer:
   def Train(self) -> None:
     run, train = self._run, self._run.config.task.train
     self._last_step = run.last_step
+    model = self.position.model
+    model.stage = run.stages[model.stage.index]  # Its end follows `max_steps`.
     self._history = history.History(run.directory)
     self._history.Rewind(self.position.step)
     self._saver = saver.Saver(run.directory.train, train)
