@@ -34,3 +34,16 @@ def reference():
 @pytest.fixture(scope='session', autouse=True)
 def _private_cache(tmp_path_factory):
   os.environ['LINGO_CACHE'] = str(tmp_path_factory.mktemp('cache'))
+
+
+@pytest.fixture
+def cli(capsys):
+  """Runs `lingo ARGS...` in this process; returns its status, output and errors."""
+  from lingo.cli import main
+
+  def Run(*args):
+    capsys.readouterr()
+    status = main.Main([str(arg) for arg in args])
+    return status, *capsys.readouterr()
+
+  return Run

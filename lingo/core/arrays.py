@@ -1,7 +1,8 @@
 """Arrays in ordinary TensorFlow checkpoints."""
 
+import contextlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,46 +24,41 @@ def WriteBundle(prefix: PathLike, tensors: Mapping[str, Any]) -> None:
     )
 
 
+@contextlib.contextmanager
+def _Reader(prefix: PathLike) -> Iterator[Any]:
+  if not os.path.isfile(f'{os.fspath(prefix)}.index'):
+    raise errors.DataError(f'There is no checkpoint at {prefix} (no .index file).')
+  try:  # Unlike the RestoreV2 op, this does not take brackets in a path for a glob.
+    yield tf.train.load_checkpoint(os.fspath(prefix))
+  except errors.DataError:
+    raise
+  except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as e:
+    cause = getattr(e, 'message', str(e)).rstrip('.')
+    raise errors.DataError(f'The checkpoint {prefix} is damaged: {cause}.') from None
+
+
 def ListBundle(prefix: PathLike) -> dict[str, tf.TensorSpec]:
   """Returns the shape and dtype of each array, from the index alone."""
-  if not tf.io.gfile.exists(f'{os.fspath(prefix)}.index'):
-    raise errors.DataError(f'There is no checkpoint at {prefix} (no .index file).')
-  try:
-    reader = tf.train.load_checkpoint(os.fspath(prefix))
-    shapes = reader.get_variable_to_shape_map()
-    dtypes = reader.get_variable_to_dtype_map()
-  except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as e:
-    raise _Damaged(prefix, e) from None
+  with _Reader(prefix) as reader:
+    shapes, dtypes = (
+      reader.get_variable_to_shape_map(),
+      reader.get_variable_to_dtype_map(),
+    )
   return {name: tf.TensorSpec(shapes[name], dtypes[name]) for name in sorted(shapes)}
 
 
 def ReadBundle(prefix: PathLike, names: Iterable[str] | None = None) -> dict[str, Any]:
   """Returns the tensors called `names` (default: all), with their checksums verified."""
-  specs = ListBundle(prefix)
-  wanted = list(specs if names is None else names)
-  for name in wanted:
-    if name not in specs:
-      raise errors.DataError(
-        f'The checkpoint {prefix} holds no {name!r}.{errors.Suggest(name, specs)}'
-      )
-  if not wanted:
-    return {}
-  try:
-    with tf.init_scope(), tf.device('/CPU:0'):
-      tensors = tf.raw_ops.RestoreV2(
-        prefix=os.fspath(prefix),
-        tensor_names=wanted,
-        shape_and_slices=[''] * len(wanted),
-        dtypes=[specs[name].dtype for name in wanted],
-      )
-  except tf.errors.OpError as e:
-    raise _Damaged(prefix, e) from None
-  return dict(zip(wanted, tensors, strict=True))
-
-
-def _Damaged(prefix: PathLike, error: Exception) -> errors.DataError:
-  cause = getattr(error, 'message', str(error)).rpartition('}} ')[2].split(' [Op:')[0]
-  return errors.DataError(f'The checkpoint {prefix} is damaged: {cause}')
+  tensors = {}
+  with _Reader(prefix) as reader, tf.init_scope(), tf.device('/CPU:0'):
+    dtypes = reader.get_variable_to_dtype_map()
+    for name in sorted(dtypes) if names is None else names:
+      if name not in dtypes:
+        raise errors.DataError(
+          f'The checkpoint {prefix} holds no {name!r}.{errors.Suggest(name, dtypes)}'
+        )
+      tensors[name] = tf.constant(reader.get_tensor(name), dtypes[name])
+  return tensors
 
 
 def WriteNpArrays(file_prefix: PathLike, nmap: NestedMap) -> None:

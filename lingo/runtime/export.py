@@ -104,7 +104,11 @@ def Read(folder: pathlib.Path) -> Export:
   )
   frontend = stored.FromJson(manifest['frontend'], _ResolveBuiltIn)
   try:
-    module = tf.saved_model.load(str(folder))
+    with tempfile.TemporaryDirectory() as scratch:
+      # TensorFlow would take brackets in the folder's path for a glob.
+      link = pathlib.Path(scratch, 'export')
+      link.symlink_to(folder)
+      module = tf.saved_model.load(str(link))
     functions = {name: module.signatures[name] for name in manifest['subgraphs']}
   except (
     OSError,

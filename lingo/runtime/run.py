@@ -10,7 +10,7 @@ from lingo import config, core, errors
 from lingo.config import overrides as overrides_lib
 from lingo.config import registry
 from lingo.model import experiment as experiment_lib
-from lingo.model import stages
+from lingo.model import stages as stages_lib
 from lingo.runtime import checkpoints, history, live_model, run_directory, warm_start
 
 # 'latest', 'best', a step, or the path of a checkpoint.
@@ -80,18 +80,18 @@ class Run:
     self._inputs: dict[str, Any] = {}
 
   @property
-  def stages(self) -> list[stages.ResolvedStage]:
-    return stages.ResolveStages(self.config)
+  def stages(self) -> list[stages_lib.ResolvedStage]:
+    return stages_lib.ResolveStages(self.config)
 
   @property
   def last_step(self) -> int:
     return min(self.config.task.train.max_steps, self.stages[-1].end)
 
-  def Build(self, stage: stages.ResolvedStage) -> live_model.LiveModel:
+  def Build(self, stage: stages_lib.ResolvedStage) -> live_model.LiveModel:
     with config.UseAssets(self.directory.assets):
       return live_model.LiveModel(stage)
 
-  def TrainInput(self, stage: stages.ResolvedStage) -> Any:
+  def TrainInput(self, stage: stages_lib.ResolvedStage) -> Any:
     if stage.task.input is None:
       raise errors.ConfigError('The experiment has no training input: define Train().')
     with config.UseAssets(self.directory.assets), live_model.BlamingTheConfig():
@@ -99,7 +99,9 @@ class Run:
 
   def EvalInput(self, dataset: str) -> Any:
     if dataset not in self._inputs:
-      params = stages.Seeded(experiment_lib.Dataset(self.config, dataset), self.config)
+      params = stages_lib.Seeded(
+        experiment_lib.Dataset(self.config, dataset), self.config
+      )
       with config.UseAssets(self.directory.assets), core.SetEval(True):
         self._inputs[dataset] = params.Instantiate()
     return self._inputs[dataset]

@@ -9,7 +9,8 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from lingo import config, errors, startup
+from lingo import errors, startup
+from lingo.config import Params
 from lingo.config import overrides as overrides_lib
 from lingo.runtime import (
   checkpoints,
@@ -79,7 +80,7 @@ class Session:
     return self._run.directory.path
 
   @property
-  def config(self) -> config.Params:
+  def config(self) -> Params:
     """A copy of the whole config: `task`, `input` and `datasets`."""
     return self._run.config.Copy()
 

@@ -52,7 +52,7 @@ class Continuation(model.Frontend):
     for prompt, row in zip(prompts, rows, strict=True):
       # Decoded alone, the new tokens would lose the space before their first word.
       before, after = (tokenizer.DecodeDocument(ids[1:]) for ids in (prompt, row))
-      results.append(after[len(os.path.commonprefix([before, after])) :])
+      results.append(after[len(os.path.commonprefix([before, after])) :])  # noqa: RUF071
     return results
 
   def _Extend(
