@@ -354,7 +354,8 @@ def _Descend(node: Any, steps: Sequence[paths.Step], path: str) -> Any:
     if isinstance(node, list | tuple) and isinstance(key, str):
       node = dict(node) if all(map(_IsNamedParams, node)) else node
     try:
-      node = (node if isinstance(node, list | tuple | dict) else ())[key]
+      container: Any = node if isinstance(node, list | tuple | dict) else ()
+      node = container[key]
     except (IndexError, KeyError, TypeError):
       held = f'{len(node)} items' if isinstance(node, list) else text.Format(node)
       raise UnknownKeyError(f'There is no {key!r} in {path!r}: found {held}.') from None

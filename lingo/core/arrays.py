@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -25,11 +26,24 @@ def WriteBundle(prefix: PathLike, tensors: Mapping[str, Any]) -> None:
 
 
 @contextlib.contextmanager
+def WithoutWildcards(folder: PathLike) -> Iterator[str]:
+  """Yields a name for `folder` that TensorFlow's readers will not take for a glob."""
+  if not set(os.fspath(folder)) & set('[]*?\\'):
+    yield os.fspath(folder)
+    return
+  with tempfile.TemporaryDirectory() as scratch:
+    os.symlink(os.path.abspath(folder), link := os.path.join(scratch, 'folder'))
+    yield link
+
+
+@contextlib.contextmanager
 def _Reader(prefix: PathLike) -> Iterator[Any]:
   if not os.path.isfile(f'{os.fspath(prefix)}.index'):
     raise errors.DataError(f'There is no checkpoint at {prefix} (no .index file).')
-  try:  # Unlike the RestoreV2 op, this does not take brackets in a path for a glob.
-    yield tf.train.load_checkpoint(os.fspath(prefix))
+  folder, name = os.path.split(prefix)
+  try:
+    with WithoutWildcards(folder) as plain:
+      yield tf.train.load_checkpoint(os.path.join(plain, name))
   except errors.DataError:
     raise
   except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as e:

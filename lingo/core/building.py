@@ -20,9 +20,7 @@ class Rewrite(config.Configurable):
 
   ORDER: ClassVar[int] = STRUCTURE
 
-  def BuildLayer(
-    self, site: 'Site', params: Any, build: Callable[[config.Params], Any]
-  ) -> Any:
+  def BuildLayer(self, site: 'Site', params: Any, build: Callable[[Any], Any]) -> Any:
     """Returns the layer for `site`, given the finished config that its parent made."""
     return build(params)
 

@@ -22,7 +22,8 @@ class Rows(NamedTuple):
   size: Any
 
 
-class Placement(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Placement:
   """A device and a pipeline stage. None inherits from the enclosing call."""
 
   index: int | None = None

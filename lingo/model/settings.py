@@ -107,7 +107,7 @@ def LearnerParams(train: config.Params) -> list[config.InstantiableParams]:
       if any(f.flag for k, f in params_lib.AllFields(train) if k.split('.')[0] == name):
         raise errors.ConfigError(message)
       logging.getLogger(__name__).warning(message)
-  learners = (
+  learners: Any = (
     [train.learner] if isinstance(train.learner, config.Params) else train.learner
   )
   if len({learner.name for learner in learners}) < len(learners):

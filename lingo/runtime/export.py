@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from lingo import config, errors
 from lingo.config import names, stored
+from lingo.core import arrays
 from lingo.runtime import files, run_directory, signatures
 from lingo.runtime.run import Position, Run
 
@@ -104,11 +105,8 @@ def Read(folder: pathlib.Path) -> Export:
   )
   frontend = stored.FromJson(manifest['frontend'], _ResolveBuiltIn)
   try:
-    with tempfile.TemporaryDirectory() as scratch:
-      # TensorFlow would take brackets in the folder's path for a glob.
-      link = pathlib.Path(scratch, 'export')
-      link.symlink_to(folder)
-      module = tf.saved_model.load(str(link))
+    with arrays.WithoutWildcards(folder) as plain:
+      module = tf.saved_model.load(plain)
     functions = {name: module.signatures[name] for name in manifest['subgraphs']}
   except (
     OSError,
