@@ -30,7 +30,7 @@ lint: venv
 	rm -rf build/lint/lingo && mkdir -p build/lint/lingo
 	ln -s "$(CURDIR)"/lingo/* "$(CURDIR)"/params "$(CURDIR)"/tasks "$(CURDIR)"/tools build/lint/lingo
 	cd build/lint && $(BIN)/mypy --config-file ../../pyproject.toml -p lingo
-	cd build/lint && PYTHONPATH=. $(BIN)/lint-imports --no-cache --no-logo --config ../../pyproject.toml
+	cd build/lint && PYTHONPATH=. $(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
 
 format: venv
 	$(BIN)/ruff check --fix --quiet .

@@ -1,6 +1,7 @@
 """The `train` and `eval` parts of a task's config."""
 
 import logging
+from typing import Any
 
 from lingo import config, errors, optim
 from lingo.config import params as params_lib
