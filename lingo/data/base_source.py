@@ -96,7 +96,10 @@ class DataSource(config.Configurable):
       self.sub.append(p.Instantiate())
 
   def Feeds(self, turns: Turns = int) -> list[Feed]:
-    """Returns the leaves below, given how many batches this source has given."""
+    """Returns the leaves below, given how many batches this source has given.
+
+    The root gives one at every step, hence the default.
+    """
     return [Feed(self, turns)]
 
   def SetInputGenerator(self, input_generator: Any) -> None:

@@ -16,19 +16,22 @@ _Draws = list[tuple[list[str], reader.Draw]]  # With the name of each part.
 
 
 def Describe(
-  generator: base_input.BaseInputGenerator, step: int, num_batches: int
+  generator: base_input.BaseInputGenerator,
+  step: int,
+  num_batches: int,
+  state: Any = None,
 ) -> dict[str, Any]:
   """Returns, fit for JSON, the examples of `step` and figures from there on.
 
   In evaluation `step` is the number of a batch. Only a `RecordInput` has figures.
   """
   if isinstance(generator, record_input.RecordInput) and not generator.inexact_reason:
-    draws = list(itertools.islice(_DrawsFrom(generator, step), num_batches))
+    draws = list(itertools.islice(_DrawsFrom(generator, step, state), num_batches))
     if draws:
       examples = list(_Examples(generator, *draws[0]))
       return {'step': step, 'examples': examples, **_Figures(generator, draws)}
   else:
-    for batch in _BatchesFrom(generator, step):
+    for batch in _BatchesFrom(generator, step, state):
       rows = base_input.NumRows(batch)
       slices = (base_input.SliceBatch(batch, i, rows) for i in range(rows))
       examples = [
@@ -56,22 +59,22 @@ def Summarize(value: Any) -> Any:
 
 
 def _BatchesFrom(
-  generator: base_input.BaseInputGenerator, step: int
+  generator: base_input.BaseInputGenerator, step: int, state: Any
 ) -> Iterator[core.NestedMap]:
   if generator.do_eval:
     return itertools.islice(generator.EvalBatches(), step, None)
-  return (delivery.batch for delivery in generator.TrainBatches(step))
+  return (delivery.batch for delivery in generator.TrainBatches(step, state))
 
 
 def _DrawsFrom(
-  generator: record_input.RecordInput, step: int
+  generator: record_input.RecordInput, step: int, state: Any
 ) -> Iterator[tuple[list[str], reader.Draw]]:
   if generator.do_eval:
     names = [str(part) for part in generator.parts]
     for draw in itertools.islice(generator.EvalDraws(), step, None):
       yield names, draw
     return
-  for feed, drawn, _ in generator.Draws(step):
+  for feed, drawn, _ in generator.Draws(step, state):
     assert drawn is not None
     prefix = f'{name}: ' if (name := feed.source.params.name) else ''
     yield [f'{prefix}{part}' for part in feed.parts], drawn
