@@ -19,6 +19,7 @@ _READING_CODE = (
   'conversion',
   'delimited',
   'formats',
+  'idx',
   'records',
   '../text/lines',
   '../text/wpm',

@@ -12,7 +12,17 @@ from collections.abc import Iterator
 
 from lingo import errors
 
-FILE_TYPES = ('text', 'parallel', 'csv', 'tsv', 'jsonl', 'tfrecord', 'arrays', 'bytes')
+FILE_TYPES = (
+  'text',
+  'parallel',
+  'csv',
+  'tsv',
+  'jsonl',
+  'tfrecord',
+  'arrays',
+  'idx',
+  'bytes',
+)
 _BY_EXTENSION = {
   '.csv': 'csv',
   '.tsv': 'tsv',
@@ -73,11 +83,11 @@ class FileSet:
     """Returns the names of the files, in groups that are read side by side."""
     groups: list[tuple[str, ...]] = []
     for pattern in self.patterns:
-      parallel = self.file_type == 'parallel'
+      parallel = self.file_type in ('parallel', 'idx')
       sides = [self._Glob(p) for p in (pattern.split('|') if parallel else [pattern])]
       if parallel and (len(sides) < 2 or len(set(map(len, sides))) > 1):
         raise errors.DataError(
-          f"{pattern!r}: parallel text is written 'train.en|train.de', and each side "
+          f"{pattern!r}: parallel files are written 'train.en|train.de', and each side "
           f'must match as many files; these match {[len(side) for side in sides]}.'
         )
       groups += zip(*sides, strict=True)

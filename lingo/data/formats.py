@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from lingo import errors
-from lingo.data import delimited, files
+from lingo.data import delimited, files, idx
 from lingo.text import lines
 
 _log = logging.getLogger(__name__)
@@ -34,6 +34,8 @@ def Read(
       return enumerate(_ReadTfRecords(paths[0]), 1)
     case 'arrays':
       return enumerate(_ReadArrays(paths[0], options.columns), 1)
+    case 'idx':
+      return enumerate(zip(*idx.ReadAligned(paths), strict=True), 1)
     case 'bytes':
       return enumerate([_ReadBytes(paths[0])], 1)
   return enumerate(lines.ReadLines(paths[0], options.encoding), 1)
