@@ -11,6 +11,9 @@ from lingo.cli import flags
 _OPTIONS = {
   'batch_size': 'how many lines run at once',
   'max_length': 'the most tokens to produce',
+  'beam_size': 'search: how many hypotheses are kept',
+  'alpha': 'search: the exponent of the length penalty',
+  'n_best': 'search: print so many results, each after its score',
   'temperature': 'sampling: divides the logits; 0 takes the likeliest token',
   'top_k': 'sampling: choose among so many of the likeliest tokens',
   'top_p': 'sampling: choose among the fewest tokens that have this probability',

@@ -17,9 +17,12 @@ class BaseTask(core.BaseLayer):
   """Subclasses define `ComputePredictions` and `ComputeLoss`; the rest is optional.
 
   Attributes:
+    TAKES_ANY_SHAPE: Set by a task that needs no static size of a batch. Evaluation and
+      decoding are then traced once, not once for each shape.
     scales_loss: Set by a rewrite whose gradients need dynamic loss scaling.
   """
 
+  TAKES_ANY_SHAPE = False
   scales_loss = False
 
   @classmethod

@@ -25,7 +25,11 @@ class PerShape:
     last: The one that ran last.
   """
 
-  def __init__(self, fn: Callable[[NestedMap], Any], xla: bool) -> None:
+  def __init__(
+    self, fn: Callable[[NestedMap], Any], xla: bool, any_shape: bool = False
+  ) -> None:
+    """With `any_shape`, one trace serves all inputs of the same ranks."""
+    self._any_shape = any_shape
     self._fn, self._xla = fn, xla
     self.traced: dict[Hashable, Any] = {}
     self.last: Any = None
@@ -35,13 +39,17 @@ class PerShape:
     return self.Trace(inputs, tensors)(*tensors)
 
   def Trace(self, inputs: NestedMap, tensors: list[tf.Tensor]) -> Any:
-    key = tuple(inputs.Keys()), tuple((tuple(t.shape), t.dtype) for t in tensors)
+    specs = [
+      tf.TensorSpec([None] * t.shape.rank if self._any_shape else t.shape, t.dtype)
+      for t in tensors
+    ]
+    key = (*inputs.Keys(), *specs)
     if key not in self.traced:
       function = tf.function(
         lambda *leaves: self._fn(inputs.Pack(leaves)),
         jit_compile=self._xla,
         autograph=False,
       )
-      self.traced[key] = function.get_concrete_function(*tensors)
+      self.traced[key] = function.get_concrete_function(*specs)
     self.last = self.traced[key]
     return self.last

@@ -24,8 +24,12 @@ class Evaluator:
 
   def __init__(self, run: Run, model: live_model.LiveModel) -> None:
     self._run, self._model = run, model
-    self._evaluate = batches.PerShape(self._EvaluateBatch, xla=False)
-    self._decode = batches.PerShape(self._DecodeBatch, xla=False)
+    self._evaluate = batches.PerShape(
+      self._EvaluateBatch, False, model.task.TAKES_ANY_SHAPE
+    )
+    self._decode = batches.PerShape(
+      self._DecodeBatch, False, model.task.TAKES_ANY_SHAPE
+    )
 
   def Evaluate(self, dataset: str, step: int, log: history.History) -> dict[str, float]:
     """Returns the weighted mean of each of the task's metrics."""

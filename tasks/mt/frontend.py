@@ -1,0 +1,95 @@
+"""Sentences in, translations out."""
+
+from typing import Any
+
+import numpy as np
+
+from lingo import config, errors, model
+from lingo.model import inference
+
+_BATCHES_IN_A_WINDOW = 16
+_EXTRA_LENGTH = 10
+
+
+def MaxLengths(search: config.Params, source_lengths: Any) -> Any:
+  """The most steps for each sentence, EOS included."""
+  if search.max_length:
+    return 0 * source_lengths + search.max_length + 1
+  return 2 * source_lengths + _EXTRA_LENGTH
+
+
+class Translator(model.Frontend):
+  """Translates by beam search, in batches of similar length. The order is kept."""
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('tokenizer', None, "The model's tokenizer; the task sets it.")
+    p.Define('beam_size', 4, 'How many hypotheses are kept. 1 is greedy search.')
+    p.Define('alpha', 1.0, 'The exponent of the length penalty: more favours longer.')
+    p.Define(
+      'max_length', 0, "The most pieces in a result. Default: twice the source's + 9."
+    )
+    p.Define(
+      'n_best', 0, 'If set, a result is so many `score<tab>text`, joined by tabs.'
+    )
+    return p
+
+  def __init__(self, params: config.InstantiableParams) -> None:
+    super().__init__(params)
+    for field, least in (
+      ('beam_size', 1),
+      ('alpha', 0),
+      ('max_length', 0),
+      ('n_best', 0),
+    ):
+      self._RequireAtLeast(field, least)
+    if params.n_best > params.beam_size:
+      raise errors.ConfigError(f'n_best must be at most beam_size, {params.beam_size}.')
+    self._tokenizer = params.tokenizer.Instantiate()
+
+  @property
+  def window(self) -> int:
+    return self.params.batch_size * _BATCHES_IN_A_WINDOW
+
+  def PredictWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[str]:
+    encoded = [self._tokenizer.Encode(line) for line in lines]
+    order = sorted(
+      (i for i, ids in enumerate(encoded) if ids), key=lambda i: len(encoded[i])
+    )
+    results = [''] * len(lines)
+    for start in range(0, len(order), self.params.batch_size):
+      chosen = order[start : start + self.params.batch_size]
+      for i, result in zip(
+        chosen, self._Batch(run, [encoded[i] for i in chosen]), strict=True
+      ):
+        results[i] = result
+    return results
+
+  def _Batch(self, run: inference.RunSubgraph, sentences: list[list[int]]) -> list[str]:
+    p = self.params
+    lengths = np.array([len(sentence) + 1 for sentence in sentences])
+    ids = np.full([len(sentences), lengths.max()], self._tokenizer.eos_id)
+    for row, sentence in zip(ids, sentences, strict=True):
+      row[: len(sentence)] = sentence
+    found = run(
+      'default',
+      ids=ids,
+      lengths=lengths,
+      max_lengths=MaxLengths(p, lengths),
+      beam_size=p.beam_size,
+      n_best=p.n_best or 1,
+      alpha=p.alpha,
+    )
+    results = []
+    for rows, sizes, scores in zip(
+      found['ids'], found['lengths'], found['scores'], strict=True
+    ):
+      texts = [
+        self._tokenizer.Decode(r[:n].tolist()) for r, n in zip(rows, sizes, strict=True)
+      ]
+      scored = (
+        f'{score:.4f}\t{text}' for score, text in zip(scores, texts, strict=True)
+      )
+      results.append('\t'.join(scored) if p.n_best else texts[0])
+    return results

@@ -1,0 +1,44 @@
+"""Sentence pairs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from lingo import config, data, text
+
+
+class TranslationInput(data.RecordInput):
+  """Reads line-aligned files, or two columns of a table, with one vocabulary.
+
+  A batch has `source` and `target`, each ending in EOS, with their paddings. Unless it
+  is packed, it has the raw `source_text` and `target_text` too.
+  """
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    return super().Params().Set(tokenizer=text.WpmTokenizer.Params(), max_length=256)
+
+  def _Features(self) -> dict[str, data.Feature]:
+    tokens = data.Feature(np.int32, (None,), is_tokens=True)
+    texts = () if self.params.pack else ('source_text', 'target_text')
+    return dict.fromkeys(texts, data.Feature(bytes)) | {
+      'source': tokens,
+      'target': tokens,
+    }
+
+  def _Columns(self) -> tuple[str, ...]:
+    return ('source', 'target')
+
+  def _Examples(self, record: data.Record) -> Iterator[dict[str, Any]]:
+    pair = record.Texts()
+    if len(pair) != 2:
+      raise ValueError(
+        f'holds {len(pair)} texts, where a pair of sentences was expected.'
+      )
+    example: dict[str, Any] = {}
+    for side, sentence in zip(('source', 'target'), pair, strict=True):
+      example[side] = [*self.tokenizer.Encode(sentence), self.tokenizer.eos_id]
+      if not self.params.pack:
+        example[f'{side}_text'] = sentence.encode()
+    yield example
