@@ -94,8 +94,11 @@ class Run:
   def TrainInput(self, stage: stages_lib.ResolvedStage) -> Any:
     if stage.task.input is None:
       raise errors.ConfigError('The experiment has no training input: define Train().')
-    with config.UseAssets(self.directory.assets), live_model.BlamingTheConfig():
-      return stage.task.input.Instantiate()
+    key = f'stage {stage.index if stage.growth.input else None}'
+    if key not in self._inputs:
+      with config.UseAssets(self.directory.assets), live_model.BlamingTheConfig():
+        self._inputs[key] = stage.task.input.Instantiate()
+    return self._inputs[key]
 
   def EvalInput(self, dataset: str) -> Any:
     if dataset not in self._inputs:
