@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 RUN ?= build/demo
 
-.PHONY: venv demo test test-slow lint format
+.PHONY: venv demo test test-slow goldens lint format
 
 venv: $(VENV)/.installed
 
@@ -22,6 +22,9 @@ test: venv
 
 test-slow: venv
 	$(BIN)/pytest -q -n 2 -m slow
+
+goldens: venv
+	$(BIN)/lingo golden --all --update
 
 # mypy and import-linter need real paths, so build/lint mirrors the installed layout.
 lint: venv

@@ -19,6 +19,7 @@ COMMANDS = (
   'list',
   'show',
   'inspect',
+  'golden',
   'data',
   'detection-metrics',
 )

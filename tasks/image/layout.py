@@ -93,7 +93,8 @@ def _ArraySources(folder: str, name: str) -> dict[str, config.InstantiableParams
     keys = []
   columns = {'train': ['x_train', 'y_train']}
   for split, stems in _STEMS.items():
-    columns |= {split: [f'x_{s}', f'y_{s}'] for s in stems if f'x_{s}' in keys}
+    if stem := next((s for s in stems if f'x_{s}' in keys), None):
+      columns[split] = [f'x_{stem}', f'y_{stem}']
   return {k: _Source('arrays', name).Set(columns=c) for k, c in columns.items()}
 
 
