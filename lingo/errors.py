@@ -22,6 +22,10 @@ class DataError(UserError, ValueError):
   """A file that is missing, damaged or ambiguous."""
 
 
+class UnsupportedError(UserError, AttributeError):
+  """A name of Lingvo's that lingo does not have."""
+
+
 class RunError(RuntimeError):
   """A run that could not go on. A command prints it and exits with status 1."""
 

@@ -12,6 +12,17 @@ from lingo.model import settings
 
 Metrics = dict[str, tuple[Any, Any]]
 
+_TRAINS = 'A Session takes the steps: call its Train, and configure `train.learner`.'
+_COMPUTED = 'FProp returns the metrics, and FPropDefaultTheta also keeps them here.'
+_ELSEWHERE = {
+  'BProp': _TRAINS,
+  'train_op': _TRAINS,
+  'learners': _TRAINS,
+  'cluster': 'How a model runs is set in `train.plan`; for the mode, use `do_eval`.',
+  'loss': _COMPUTED,
+  'eval_metrics': _COMPUTED,
+}
+
 
 class BaseTask(core.BaseLayer):
   """Subclasses define `ComputePredictions` and `ComputeLoss`; the rest is optional.
@@ -44,6 +55,18 @@ class BaseTask(core.BaseLayer):
     super().__init__(params)
     settings.Check(self.params)
     self._assets = config.AssetsDir()
+    if hasattr(type(self), 'BProp'):
+      raise errors.ConfigError(
+        f'{type(self).__name__} defines BProp, which lingo never calls. {_TRAINS}'
+      )
+
+  def __getattr__(self, name: str) -> Any:
+    if name not in _ELSEWHERE or name in vars(self).get('_children', ()):
+      return super().__getattr__(name)
+    last = vars(self).get('_last_metrics')
+    if last and name in ('loss', 'eval_metrics'):
+      return last['loss'][0] if name == 'loss' else last
+    raise errors.UnsupportedError(f'This task has no {name}. {_ELSEWHERE[name]}')
 
   # For subclasses to define.
 
@@ -117,7 +140,9 @@ class BaseTask(core.BaseLayer):
     return metrics, result[1]
 
   def FPropDefaultTheta(self, input_batch: NestedMap | None = None) -> Any:
-    return self.FProp(self.theta, input_batch or self.GetInputBatch())
+    result = self.FProp(self.theta, input_batch or self.GetInputBatch())
+    self._last_metrics = result[0]
+    return result
 
   def DecodeWithTheta(
     self, theta: NestedMap, input_batch: NestedMap

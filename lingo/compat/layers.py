@@ -1,0 +1,33 @@
+"""`lingvo.core.layers`."""
+
+from lingo.compat import _refusals
+from lingo.layers import (
+  BatchNormLayer,
+  Conv2DLayer,
+  DropoutLayer,
+  FCLayer,
+  FeedForwardNet,
+  LayerNorm,
+  PoolingLayer,
+  PositionalEmbeddingLayer,
+  ProjectionLayer,
+  RotaryPositionalEmbeddingLayer,
+  SimpleEmbeddingLayer,
+  SimpleFullSoftmax,
+)
+
+__all__ = [
+  'BatchNormLayer',
+  'Conv2DLayer',
+  'DropoutLayer',
+  'FCLayer',
+  'FeedForwardNet',
+  'LayerNorm',
+  'PoolingLayer',
+  'PositionalEmbeddingLayer',
+  'ProjectionLayer',
+  'RotaryPositionalEmbeddingLayer',
+  'SimpleEmbeddingLayer',
+  'SimpleFullSoftmax',
+]
+__getattr__ = _refusals.ForModule(__name__, __all__)
