@@ -48,6 +48,10 @@ class TrainStep:
     self.function = batches.PerShape(self._Step, xla and self._is_whole)
     self._flops: dict[Any, float] = {}
     self._part = _Function(self._Part, xla)
+    # Kept as a call, so that each lane gets an executor, and so a thread, of its own.
+    self._lane = tf.function(
+      self._Lane, autograph=False, experimental_attributes={'_noinline': True}
+    )
     self._apply = _Function(self._Apply, xla)
 
   def __call__(
@@ -99,33 +103,43 @@ class TrainStep:
 
   def _Step(self, inputs: NestedMap) -> tf.Tensor:
     active = inputs.get('active')
-    if self._is_whole:
-      whole = self._Part(inputs.step, inputs.batch, None, None)
-      return self._Apply(inputs.step, [whole], active)
-    lanes: list[Any] = [None] * self._plan.lanes
-    rows = base_input.NumRows(inputs.batch)
-    count = min(rows, len(lanes) * self._plan.microbatches)
-    for i in range(count):
-      # A lane's parts run in turn, since each takes the sum of those before it.
-      part = base_input.SliceBatch(inputs.batch, i, count)
-      first = tf.constant(rows * i // count, tf.int64)
-      lanes[i % len(lanes)] = self._part(
-        inputs.step, part, first, lanes[i % len(lanes)]
-      )
-    return self._apply(inputs.step, [lane for lane in lanes if lane], active)
-
-  def _Part(
-    self,
-    step: tf.Tensor,
-    batch: NestedMap,
-    first_row: tf.Tensor | None,
-    before: gradients.Contribution | None,
-  ) -> gradients.Contribution:
+    # Read once, here: a compiled function locks its variables, which would queue lanes.
     state = {
       key: tf.convert_to_tensor(variable)
       for key, variable in self._model.variables.items()
       if not key.startswith(('optimizer/', 'ema/'))
     }
+    if self._is_whole:
+      whole = self._Part(state, inputs.step, inputs.batch, None, None)
+      return self._Apply(inputs.step, [whole], active)
+    rows, lanes = base_input.NumRows(inputs.batch), self._plan.lanes
+    count = min(rows, lanes * self._plan.microbatches)
+    parts = [
+      (
+        base_input.SliceBatch(inputs.batch, i, count),
+        tf.constant(rows * i // count, tf.int64),
+      )
+      for i in range(count)
+    ]
+    sums = [
+      self._lane(state, inputs.step, parts[i::lanes]) for i in range(min(lanes, count))
+    ]
+    return self._apply(inputs.step, sums, active)
+
+  def _Lane(self, state: Tensors, step: tf.Tensor, parts: list[Any]) -> Any:
+    total = None
+    for batch, first_row in parts:  # They run in turn, since each takes the sum so far.
+      total = self._part(state, step, batch, first_row, total)
+    return total
+
+  def _Part(
+    self,
+    state: Tensors,
+    step: tf.Tensor,
+    batch: NestedMap,
+    first_row: tf.Tensor | None,
+    before: gradients.Contribution | None,
+  ) -> gradients.Contribution:
     rows = (
       None if first_row is None else context.Rows(first_row, base_input.NumRows(batch))
     )
