@@ -21,7 +21,10 @@ _MODES = (
   'write_inference_graph',
 )
 _TRAINERS = ('trainer', 'trainer_client')
-_JOBS = 'controller, trainer, trainer_client, evaler_<set>, decoder_<set>, evaler_once_<set>@<step>'
+_JOBS = (
+  'controller, trainer, trainer_client, evaler_<set>, decoder_<set>, '
+  'evaler_once_<set>@<step>, decoder_once_<set>@<step>'
+)
 _ONE_WORKER = 'This binary runs one worker on one device. See `lingo train --help`.'
 _NO_TPU = 'lingo does not run on TPUs. Use --run_locally=cpu or gpu.'
 # The values that lingo's behaviour matches, and what to do in the place of any other.
