@@ -67,7 +67,8 @@ class LConvLayer(core.BaseLayer):
     self, theta: NestedMap, inputs: tf.Tensor, paddings: tf.Tensor | None
   ) -> tuple[tf.Tensor, tf.Tensor | None]:
     x = self.linear_start.FProp(theta.linear_start, self.ln.FProp(theta.ln, inputs))
-    gate, value = tf.split(x, 2, axis=-1)
+    # Not tf.split, whose halves oneDNN's swish fusion has mistaken for one tensor.
+    gate, value = x[..., : self.params.input_dim], x[..., self.params.input_dim :]
     x, _ = self.depthwise_conv1d.FProp(
       theta.depthwise_conv1d, tf.sigmoid(gate) * value, paddings
     )

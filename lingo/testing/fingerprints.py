@@ -1,6 +1,6 @@
 """Fingerprints of all that passes between a model's layers, and which moved first.
 
-A fingerprint is a tensor's root mean square, and its product with fixed random signs
+A fingerprint is a tensor's root mean square, and its product with a fixed random probe
 over the root of its size. Both have the scale of one element, whatever the size, and an
 error of a given share in the elements moves them by about that share of the first.
 """
@@ -63,8 +63,8 @@ def _Measure(x: Any) -> tuple[float, float]:
   if not flat.size:
     return 0.0, 0.0
   # Unlike NumPy's newer generators, this one's stream is frozen.
-  signs = np.random.RandomState(0).randint(2, size=flat.size, dtype=np.int8) * 2 - 1
-  return math.sqrt(np.mean(flat**2)), float(np.sum(flat * signs)) / math.sqrt(flat.size)
+  probe = np.random.RandomState(0).uniform(-(3**0.5), 3**0.5, flat.size)
+  return math.sqrt(np.mean(flat**2)), float(np.sum(flat * probe)) / math.sqrt(flat.size)
 
 
 def _Numeric(structure: Any) -> list[tf.Tensor]:
