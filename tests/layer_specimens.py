@@ -68,6 +68,13 @@ SPECIMENS = [
     STEP_PAD,
     segment_id=Ids('T', 'B', 1, below=2),
   ),
+  Specimen(
+    P(layers.FusedAttention, input_dim=4, hidden_dim=6, num_heads=2),
+    X,
+    SOURCE,
+    SOURCE,
+    SOURCE_PAD,
+  ),
   Specimen(P(layers.GlobalPoolingLayer), IMAGE, PAD),
   Specimen(P(layers.GlobalPoolingLayer, name='mean', pooling_type='AVG'), IMAGE, PAD),
   Specimen(P(layers.LayerNorm, input_dim=4), X),
@@ -108,6 +115,21 @@ SPECIMENS = [
   ),
   Specimen(
     P(layers.SimpleFullSoftmax, input_dim=4, num_classes=6, num_shards=2),
+    X,
+    Ids('B', 'T', 1, below=3),
+    class_ids=Ids('B', 'T', 1, below=6),
+  ),
+  Specimen(
+    P(layers.SlicedEmbeddingLayer, vocab_size=7, embedding_dim=4),
+    Ids('B', 'T', below=7),
+  ),
+  Specimen(
+    P(layers.SlicedProjectionLayer, input_dim=4, output_dim=3, activation='GELU'),
+    X,
+    Paddings('B', 'T', 1),
+  ),
+  Specimen(
+    P(layers.SlicedSoftmax, input_dim=4, num_classes=6),
     X,
     Ids('B', 'T', 1, below=3),
     class_ids=Ids('B', 'T', 1, below=6),

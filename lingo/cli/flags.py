@@ -20,6 +20,17 @@ _SHORTHANDS: dict[str, tuple[str, type, str]] = {
   'lanes': ('task.train.plan.lanes', int, 'run this many parts of a batch at once'),
 }
 
+# Flags that add a rewrite: the value and the help of each. All repeat.
+_REWRITES = {
+  'replace': ('SELECTOR=CLASS[,FIELD=VALUE...]', 'swap these layers for another class'),
+  'precision': ('MODE', 'bf16-o1, bf16-o2, fp16-o1, fp16-o2 or float32'),
+  'expand': ('SELECTOR', 'flatten these layers into their children'),
+  'recompute': ('SELECTOR', "recompute these layers' activations for the gradient"),
+  'recompute_checkpoints': ('SELECTOR', "in a stack, keep only these layers' outputs"),
+  'outline': ('SELECTOR', 'trace those of these layers that are alike only once'),
+  'loop': ('SELECTOR', 'run these layers of a stack as one loop, which compiles once'),
+}
+
 
 def AddConfig(parser: argparse.ArgumentParser, shorthands: bool = True) -> None:
   """Adds the flags that choose and change a config."""
@@ -32,6 +43,11 @@ def AddConfig(parser: argparse.ArgumentParser, shorthands: bool = True) -> None:
     parser.add_argument(
       f'--{name}', type=kind, metavar='N', help=f'{description} ({path})'
     )
+  group = parser.add_argument_group(
+    'rewrites', 'Each adds to task.rewrites; `none` removes.'
+  )
+  for name, (value, description) in _REWRITES.items() if shorthands else ():
+    group.add_argument(f'--{name}', action='append', metavar=value, help=description)
 
 
 def AddChanges(parser: argparse.ArgumentParser) -> None:
@@ -60,7 +76,31 @@ def AddJson(parser: argparse.ArgumentParser) -> None:
 def Overrides(args: argparse.Namespace) -> list[overrides.Override]:
   given = {path: getattr(args, name, None) for name, (path, *_) in _SHORTHANDS.items()}
   shorthands = {path: value for path, value in given.items() if value is not None}
-  return overrides.Collect(getattr(args, 'set', [])) + overrides.Collect(shorthands)
+  changes = overrides.Collect(getattr(args, 'set', [])) + overrides.Collect(shorthands)
+  # A field of a rewrite can be set only once its flag has added that rewrite.
+  late = [o for o in changes if o.key.startswith('task.rewrites[')]
+  return [o for o in changes if o not in late] + _RewriteOverrides(args) + late
+
+
+def _RewriteOverrides(args: argparse.Namespace) -> list[overrides.Override]:
+  found = []
+  for name in _REWRITES:
+    values = getattr(args, name, None) or []
+    if name == 'replace':
+      pairs = (value.partition('=') for value in values)
+      found += [
+        overrides.Override(f'--replace {key}', value) for key, _, value in pairs
+      ]
+    elif values:
+      value = values[-1] if name == 'precision' else ','.join(values)
+      found.append(overrides.Override(f'--{name}', value))
+  return found
+
+
+def WithoutRewrites(args: argparse.Namespace) -> argparse.Namespace:
+  """Returns `args` without the flags that add or change a rewrite."""
+  kept = [text for text in args.set if not text.startswith('task.rewrites[')]
+  return argparse.Namespace(**vars(args) | dict.fromkeys(_REWRITES) | {'set': kept})
 
 
 def OpenConfig(args: argparse.Namespace) -> tuple[config.Params, Any]:

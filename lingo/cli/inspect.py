@@ -16,6 +16,11 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
     '--depth', type=int, help='leave out layers nested deeper than this'
   )
   parser.add_argument('--weights', action='store_true', help='list the weights instead')
+  parser.add_argument(
+    '--ops',
+    action='store_true',
+    help="count the training step's ops by dtype instead; this allocates the weights",
+  )
   flags.AddJson(parser)
 
 
@@ -29,6 +34,8 @@ def Run(args: argparse.Namespace) -> None:
   from lingo.runtime import inspection, live_model
 
   experiment, assets = flags.OpenConfig(args)
+  if args.ops:
+    return _PrintOps(stages.ResolveStages(experiment)[-1], assets, args)
   with config.UseAssets(assets):
     model = live_model.LiveModel(stages.ResolveStages(experiment)[-1])
   root, *layers = inspection.LayerTree(model)
@@ -42,6 +49,23 @@ def Run(args: argparse.Namespace) -> None:
   else:
     header = ('path', 'class', 'parameters', 'weights', 'optimizer state')
     print(inspection.Table([header, *map(_Row, [*layers, root])]), end='')
+
+
+def _PrintOps(stage: Any, assets: Any, args: argparse.Namespace) -> None:
+  from lingo.runtime import inspection, live_model, op_counts, probe
+
+  def Count() -> op_counts.Counts:
+    batch = probe.SampleBatch(stage, is_real=bool(args.datadir or args.logdir))
+    return op_counts.CountOps(probe.Loaded(live_model.LiveModel(stage)), batch)
+
+  counts = probe.WithAssets(assets, Count)
+  if args.json:
+    print(json.dumps(counts))
+    return
+  found = [(phase, *item) for phase, ops in counts.items() for item in ops.items()]
+  dtypes = sorted({dtype for *_, calls in found for dtype in calls})
+  rows = [(phase, op, *(n.get(d, 0) for d in dtypes)) for phase, op, n in found]
+  print(inspection.Table([('phase', 'op', *dtypes), *rows]), end='')
 
 
 def _Row(layer: dict[str, Any]) -> tuple[Any, ...]:

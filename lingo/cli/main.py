@@ -18,9 +18,14 @@ COMMANDS = (
   'export',
   'list',
   'show',
+  'diff',
   'inspect',
+  'verify',
   'golden',
   'data',
+  'sweep',
+  'compare',
+  'new',
   'detection-metrics',
 )
 

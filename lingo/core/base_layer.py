@@ -73,13 +73,7 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
 
   def __init_subclass__(cls, **kwargs: Any) -> None:
     super().__init_subclass__(**kwargs)
-    for name in dir(cls):
-      definer = next((base for base in cls.__mro__ if name in vars(base)), cls)
-      method = vars(definer).get(name)
-      if intercept.TakesTheta(method):
-        assert method is not None
-        method.mixes_dtypes = vars(definer).get('MIXES_DTYPES', False)
-        setattr(cls, name, intercept.Intercepted(method))
+    intercept.InterceptMethods(cls)
 
   @classmethod
   def Params(cls) -> config.InstantiableParams:
@@ -347,3 +341,6 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
     """Runs after each training step has been committed; it may assign variables."""
     for child in self._children.Flatten():
       child.PostTrainingStepUpdate()
+
+
+intercept.InterceptMethods(BaseLayer)

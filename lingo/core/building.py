@@ -27,6 +27,14 @@ class Rewrite(config.Configurable):
   def Finish(self, root: Any) -> None:
     """Runs once the whole tree exists, and before its variables do."""
 
+  def Touched(self, root: Any) -> list[str]:
+    """The paths of the layers that it changed, for `lingo verify`."""
+    return []
+
+  def Tolerance(self) -> float | None:
+    """The relative change of outputs that it allows. None promises nothing."""
+    return 1e-4
+
 
 @dataclasses.dataclass
 class Build:
@@ -36,6 +44,9 @@ class Build:
   rewrites: Sequence[Rewrite] = ()
   shared: dict[str, weights.Weight] = dataclasses.field(default_factory=dict)
   finished: bool = False
+  replaced: dict[Any, Any] = dataclasses.field(
+    default_factory=dict
+  )  # New layer to old.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,6 +108,10 @@ def BuildModel(
   """
   with SetPending(Pending(dry=dry, rewrites=rewrites)):
     return params.Instantiate()
+
+
+def BuildOf(layer: Any) -> Build:
+  return layer._site.build
 
 
 def BuildAt(site: Site, params: config.InstantiableParams, first: int = 0) -> Any:

@@ -35,6 +35,17 @@ def TakesTheta(member: object) -> bool:
   return list(inspect.signature(member).parameters)[1:2] == ['theta']
 
 
+def InterceptMethods(cls: type) -> None:
+  """Wraps those methods of `cls` that no base class has wrapped already."""
+  for name in dir(cls):
+    definer = next((base for base in cls.__mro__ if name in vars(base)), cls)
+    method = vars(definer).get(name)
+    if TakesTheta(method):
+      assert method is not None
+      method.mixes_dtypes = vars(definer).get('MIXES_DTYPES', False)
+      setattr(cls, name, Intercepted(method))
+
+
 def Intercepted(method: Callable[..., Any]) -> Callable[..., Any]:
   @functools.wraps(method)
   def Call(layer: Any, /, theta: Any, *args: Any, **kwargs: Any) -> Any:

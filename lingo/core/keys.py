@@ -63,6 +63,11 @@ class Key:
     return XorShift(XorShift(x, 27) * _U64(0x94D049BB133111EB), 31)
 
 
+def Shift(name: str, wanted: str) -> int:
+  """What to add to a key, so that folding in `name` gives the key of `wanted`."""
+  return (Digest(wanted) - Digest(name)) * pow(_FOLD, -1, 2**64) & _MASK
+
+
 def XorShift(x: tf.Tensor, bits: int) -> tf.Tensor:
   return tf.bitwise.bitwise_xor(
     x, tf.bitwise.right_shift(x, tf.constant(bits, x.dtype))

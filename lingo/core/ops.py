@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Collection
 from typing import Any
 
 import tensorflow as tf
@@ -18,7 +19,10 @@ def Operands(op: str, *tensors: Any) -> list[tf.Tensor]:
   values = [tf.convert_to_tensor(t) for t in tensors]
   policy = context.Current().policy
   dtype = max((v.dtype for v in values), key=lambda d: d.size)
-  if policy.low_dtype and policy.enabled and op in policy.low_ops:
+  policy.seen.add(op)
+  # A method that was promised float32 gets low precision only where it asks.
+  is_low = policy.enabled and (policy.explicit or policy.boundary != tf.float32)
+  if policy.low_dtype and is_low and op in policy.low_ops:
     dtype = policy.low_dtype
   elif dtype.size < 4 and (op in policy.float32_ops or not policy.enabled):
     dtype = tf.float32
@@ -50,21 +54,29 @@ def MatMul(a: Any, b: Any, transpose_b: bool = False) -> tf.Tensor:
 
 def Named(name: str, x: tf.Tensor) -> tf.Tensor:
   """Names an activation, so that a config can pin it to float32."""
-  pinned = name in context.Current().policy.float32_activations
+  policy = context.Current().policy
+  policy.seen.add(name)
+  pinned = name in policy.float32_activations and x.dtype.size < 4
   return tf.cast(x, tf.float32) if pinned else x
 
 
 def LowPrecision(enabled: bool = True) -> contextlib.AbstractContextManager[Any]:
   """A `with` guard that turns the policy's low precision on or off for a block."""
-  policy = dataclasses.replace(context.Current().policy, enabled=enabled)
+  policy = dataclasses.replace(context.Current().policy, enabled=enabled, explicit=True)
   return context.Changed(policy=policy)
 
 
-def CastFloats(structure: Any, dtype: tf.DType) -> Any:
-  """Casts the floating-point tensors of a nested structure, and leaves the rest."""
+def CastFloats(
+  structure: Any, dtype: tf.DType, only: Collection[tf.DType] | None = None
+) -> Any:
+  """Casts the float tensors of a nested structure, or those whose dtype is in `only`."""
+  done: dict[int, tf.Tensor] = {}  # A tensor that is given twice stays one tensor.
 
   def Cast(x: Any) -> Any:
-    is_float = tf.is_tensor(x) and x.dtype.is_floating
-    return tf.cast(x, dtype) if is_float and x.dtype != dtype else x
+    if not (tf.is_tensor(x) and x.dtype.is_floating) or x.dtype == dtype:
+      return x
+    if id(x) not in done:
+      done[id(x)] = tf.cast(x, dtype) if only is None or x.dtype in only else x
+    return done[id(x)]
 
   return tf.nest.map_structure(Cast, structure)

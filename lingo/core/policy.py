@@ -19,6 +19,8 @@ class Policy:
   enabled: False outside a `LowPrecision` guard, when low precision is confined to it.
   boundary: The dtype of everything that the running method receives, if that method
     does not mix dtypes itself.
+  explicit: Whether the running method has itself opened a `LowPrecision` guard.
+  seen: Collects the names of the ops and activations that have run, to find typos.
   """
 
   low_dtype: tf.DType | None = None
@@ -27,3 +29,5 @@ class Policy:
   float32_activations: frozenset[str] = frozenset()
   enabled: bool = True
   boundary: tf.DType | None = None
+  explicit: bool = False
+  seen: set[str] = dataclasses.field(default_factory=set, compare=False)

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,28 +13,38 @@ from lingo.core.side_outputs import SideKey, SideOutputs
 
 
 class Template:
-  """A nested structure with its tensors taken out."""
+  """A nested structure with its tensors taken out. One given twice is taken once."""
 
   def __init__(self, structure: Any) -> None:
     leaves = tf.nest.flatten(structure)
-    self._is_tensor = [tf.is_tensor(x) or isinstance(x, np.ndarray) for x in leaves]
-    self._static = [
-      None if t else x for x, t in zip(leaves, self._is_tensor, strict=True)
+    slots: dict[int, int] = {}
+    self._slots = [
+      slots.setdefault(id(x), len(slots)) if _IsTensor(x) else None for x in leaves
     ]
+    self._static = [None if _IsTensor(x) else x for x in leaves]
     self._structure = tf.nest.pack_sequence_as(structure, self._static)
 
   def Tensors(self, structure: Any) -> list[tf.Tensor]:
-    pairs = zip(tf.nest.flatten(structure), self._is_tensor, strict=True)
-    return [tf.convert_to_tensor(x) for x, is_tensor in pairs if is_tensor]
+    by_slot = dict(zip(self._slots, tf.nest.flatten(structure), strict=True))
+    return [tf.convert_to_tensor(x) for slot, x in by_slot.items() if slot is not None]
 
   def Fill(self, tensors: Sequence[Any]) -> Any:
-    values = iter(tensors)
-    pairs = zip(self._static, self._is_tensor, strict=True)
-    leaves = [next(values) if is_tensor else x for x, is_tensor in pairs]
+    pairs = zip(self._static, self._slots, strict=True)
+    leaves = [x if slot is None else tensors[slot] for x, slot in pairs]
     return tf.nest.pack_sequence_as(self._structure, leaves)
 
   def Signature(self) -> Hashable:
-    return repr(self._structure), tuple(self._is_tensor)
+    # The leaves are listed too, since a repr may leave out what tells two apart.
+    static = tuple(x if isinstance(x, Hashable) else None for x in self._static)
+    return repr(self._structure), static, tuple(self._slots)
+
+
+def _IsTensor(x: Any) -> bool:
+  return tf.is_tensor(x) or isinstance(x, np.ndarray)
+
+
+def Specs(tensors: Sequence[Any]) -> list[tf.TensorSpec]:
+  return [tf.TensorSpec(t.shape, t.dtype) for t in tensors]
 
 
 class PureCall:
@@ -50,6 +60,8 @@ class PureCall:
 
   Attributes:
     inputs: Every tensor that the call reads; the random key is the first.
+    side_keys: The side outputs of `Run`.
+    counted: What `Run` adds to the context's `counts`.
   """
 
   def __init__(
@@ -65,13 +77,13 @@ class PureCall:
     self._in = Template(given)
     self.inputs = self._in.Tensors(given)
     self._out: Template | None = None
-    self._side_keys: list[SideKey] = []
-    self._final_counts: collections.Counter[Any] = collections.Counter()
+    self.side_keys: list[SideKey] = []
+    self.counted: collections.Counter[Any] = collections.Counter()
 
   def Signature(self) -> Hashable:
     """Equal for calls that, given layers of equal config, trace to the same graph."""
     c = self._context
-    specs = tuple(tf.TensorSpec(t.shape, t.dtype) for t in self.inputs)
+    specs = tuple(Specs(self.inputs))
     return self._in.Signature(), specs, c.is_eval, c.policy, c.placement, c.all_sum
 
   def Run(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
@@ -90,27 +102,43 @@ class PureCall:
       outputs = self._fn(theta, *args, **kwargs)
     results = (outputs, list(side.entries.values()))
     self._out = Template(results)
-    self._side_keys, self._final_counts = list(side.entries), inner.counts
+    self.side_keys, self.counted = list(side.entries), inner.counts - self._counts
     return self._out.Tensors(results)
 
-  def Finish(self, outputs: Sequence[tf.Tensor], like: 'PureCall | None' = None) -> Any:
+  def Traced(self) -> Any:
+    """Returns `Run` as a concrete function."""
+    function = tf.function(lambda *inputs: self.Run(*inputs), autograph=False)
+    return function.get_concrete_function(*Specs(self.inputs))
+
+  def Result(self, outputs: Sequence[Any]) -> Any:
+    """Returns the call's result, given what `Run` returned. It emits nothing."""
+    assert self._out is not None, 'Run has not been called.'
+    return self._out.Fill(outputs)[0]
+
+  def Finish(
+    self,
+    outputs: Sequence[tf.Tensor],
+    like: 'PureCall | None' = None,
+    moves: Mapping[str, str] | None = None,
+  ) -> Any:
     """Returns the call's result, and emits its side outputs.
 
     Args:
       outputs: What `Run` returned.
-      like: The call whose `Run` that was, if not this one's: a call of a layer with the
-        same config. Side outputs are moved from its path to this call's.
+      like: The call whose `Run` that was, if not this one's.
+      moves: For the path of a layer that `Run` called, that of the one it stood in for.
     """
     ran = like or self
     assert ran._out is not None, 'Run has not been called.'
+
+    def Moved(path: Any) -> Any:
+      for there, here in (moves or {}).items():
+        if f'{path}.'.startswith(f'{there}.'):
+          return here + path.removeprefix(there)
+      return path
+
     result, values = ran._out.Fill(outputs)
-    there, here = (
-      c._context.layer.path if c._context.layer else '' for c in (ran, self)
-    )
-    for key, value in zip(ran._side_keys, values, strict=True):
-      inside = f'{key.layer}.'.startswith(f'{there}.')
-      path = here + key.layer.removeprefix(there) if inside else key.layer
-      context.Emit(key.kind, key.name, value, path)
-    if ran is self:
-      self._context.counts.update(self._final_counts - self._context.counts)
+    for key, value in zip(ran.side_keys, values, strict=True):
+      context.Emit(key.kind, key.name, value, Moved(key.layer))
+    self._context.counts.update({Moved(k): n for k, n in ran.counted.items()})
     return result

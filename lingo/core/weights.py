@@ -50,6 +50,7 @@ class Weight:
     is_table: Whether rows stand for tokens or classes, rather than for features.
     axes: The logical name of each axis.
     device: Where its variable is made.
+    source: Set by a Replace: how it follows from the weights of the old layer.
     variable: None in a dry build.
   """
 
@@ -64,6 +65,7 @@ class Weight:
   is_table: bool = False
   axes: tuple[str | None, ...] | None = None
   device: str | None = None
+  source: Any = dataclasses.field(default=None, repr=False)
   variable: Any = dataclasses.field(default=None, repr=False)
 
   @property

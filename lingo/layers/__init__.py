@@ -4,6 +4,7 @@ from lingo.layers.attention.blocks import (
   TransformerAttentionLayer,
   TransformerFeedForwardLayer,
 )
+from lingo.layers.attention.fused import FusedAttention
 from lingo.layers.attention.heads import MultiHeadedProjectionLayer, PerDimScaleLayer
 from lingo.layers.attention.masks import SegmentMask
 from lingo.layers.attention.multi_headed import MultiHeadedAttention
@@ -25,6 +26,11 @@ from lingo.layers.positions import (
 )
 from lingo.layers.projection import FCLayer, FeedForwardNet, ProjectionLayer
 from lingo.layers.recurrent import FRNN, LSTMCellSimple
+from lingo.layers.sliced import (
+  SlicedEmbeddingLayer,
+  SlicedProjectionLayer,
+  SlicedSoftmax,
+)
 from lingo.layers.softmax import SimpleFullSoftmax
 
 __all__ = [
@@ -36,6 +42,7 @@ __all__ = [
   'DropoutLayer',
   'FCLayer',
   'FeedForwardNet',
+  'FusedAttention',
   'GlobalPoolingLayer',
   'LConvLayer',
   'LSTMCellSimple',
@@ -51,6 +58,9 @@ __all__ = [
   'SegmentMask',
   'SimpleEmbeddingLayer',
   'SimpleFullSoftmax',
+  'SlicedEmbeddingLayer',
+  'SlicedProjectionLayer',
+  'SlicedSoftmax',
   'StackedTransformerLayers',
   'TransformerAttentionLayer',
   'TransformerDecoderLayer',

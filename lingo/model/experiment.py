@@ -10,6 +10,7 @@ from lingo import config, errors
 from lingo.config import overrides as overrides_lib
 from lingo.config import params as params_lib
 from lingo.model.base_task import BaseTask
+from lingo.rewrites import shorthands
 
 
 class DatasetError(errors.UserError, ValueError):
@@ -123,6 +124,9 @@ def ApplyOverrides(
 ) -> None:
   """Sets fields. One under `input` also changes the data sets that had the same value."""
   for override in overrides:
+    if override.key.startswith('--'):
+      shorthands.Apply(p.task, override)
+      continue
     followers = []
     if override.key.startswith('task.input.') or override.key == 'task.input':
       raise errors.ConfigError(f'Set {override.key.removeprefix("task.")} instead.')
