@@ -120,7 +120,9 @@ def _ParseJobs(text: str) -> tuple[bool, list[_Scorer]]:
     ):
       kind, once, step, dataset = found.groups()
       scorers.append(
-        _Scorer(kind == 'decoder', (once or dataset).lower(), step and int(step))
+        _Scorer(
+          kind == 'decoder', (once or dataset).lower(), int(step) if step else None
+        )
       )
     elif job not in ('controller', *_TRAINERS):
       raise errors.ConfigError(f'--job={job} is not supported. The jobs are {_JOBS}.')

@@ -115,15 +115,14 @@ class DepthwiseConv1DLayer(core.BaseLayer):
 
     x, w = ops.Operands('conv', Mask(inputs), theta.w)
     before = p.kernel_size - 1 if p.is_causal else (p.kernel_size - 1) // 2
-    return Mask(_ShiftedSum(x, tf.reshape(w, [p.kernel_size, -1]), before)), paddings
+    x = tf.pad(x, [[0, 0], [before, p.kernel_size - 1 - before], [0, 0]])
+    if tf.__internal__.get_enclosing_xla_context():
+      return Mask(_ShiftedSum(x, w[:, 0, :, 0])), paddings
+    x = tf.nn.depthwise_conv2d(x[:, :, None], w, [1] * 4, 'VALID')
+    return Mask(tf.squeeze(x, 2)), paddings
 
 
-def _ShiftedSum(x: tf.Tensor, w: tf.Tensor, before: int) -> tf.Tensor:
-  """`y[t] = Σ_i w[i]·x[t + i - before]`. On a CPU, XLA's own op for this is far slower."""
-  time = core.GetShape(x)[1]
-  padded = tf.pad(x, [[0, 0], [before, w.shape[0] - 1 - before], [0, 0]])
-  terms = [
-    tf.slice(padded, [0, i, 0], [-1, time, -1]) * tap
-    for i, tap in enumerate(tf.unstack(w))
-  ]
-  return tf.ensure_shape(tf.add_n(terms), x.shape)
+def _ShiftedSum(x: tf.Tensor, w: tf.Tensor) -> tf.Tensor:
+  """`y[t] = Σ_i w[i]·x[t + i]`. On a CPU, XLA's own op for this is far slower."""
+  time = core.GetShape(x)[1] - w.shape[0] + 1
+  return tf.add_n([x[:, i : i + time] * tap for i, tap in enumerate(tf.unstack(w))])

@@ -25,7 +25,7 @@ def RefuseInCi() -> None:
 
 
 def IsUpdating() -> bool:
-  if updating := flags.FLAGS['update_goldens'].value:
+  if updating := bool(flags.FLAGS['update_goldens'].value):
     RefuseInCi()
   return updating
 

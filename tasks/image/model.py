@@ -37,7 +37,7 @@ class Classifier(model.BaseTask):
     self._class_names = source.class_names
     self._image_shape = tuple(source.params.image_shape)
     self._accuracies = {'accuracy': 1, f'top_{p.top_k}_accuracy': p.top_k}
-    stack, shape = [], [None, *self._image_shape]
+    stack, shape = [], [1, *self._image_shape]
     for template in p.stack:
       stack.append(template.Copy())
       if 'filter_shape' in template:

@@ -34,9 +34,9 @@ def test_depthwise_convolution_equals_tensorflows(size):
   expected = tf.nn.depthwise_conv2d(_X[:, :, :1], layer.vars.w, [1] * 4, 'SAME')[
     :, :, 0
   ]
-  np.testing.assert_allclose(
-    layer.FPropDefaultTheta(_X[:, :, 0])[0], expected, atol=1e-5
-  )
+  for xla in (False, True):
+    call = tf.function(layer.FPropDefaultTheta, jit_compile=xla, autograph=False)
+    np.testing.assert_allclose(call(_X[:, :, 0])[0], expected, atol=1e-5)
 
 
 def test_valid_pooling_keeps_whole_windows():
