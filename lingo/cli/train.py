@@ -14,7 +14,20 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
     action='store_true',
     help='resume although the config, data or vocabulary has changed',
   )
+  parser.add_argument(
+    '--profile',
+    type=_Span,
+    metavar='START:STOP',
+    help='trace these steps for TensorBoard',
+  )
   flags.AddJson(parser)
+
+
+def _Span(text: str) -> tuple[int, int]:
+  start, _, stop = text.partition(':')
+  if not (start.isdecimal() and stop.isdecimal()):
+    raise argparse.ArgumentTypeError(f'expected two steps, as in 10:20, not {text!r}')
+  return int(start), int(stop)
 
 
 def Run(args: argparse.Namespace) -> None:
@@ -30,7 +43,7 @@ def Run(args: argparse.Namespace) -> None:
     overrides=flags.Overrides(args),
     allow_changes=args.allow_changes,
   )
-  latest = session.Train()
+  latest = session.Train(profile=args.profile)
   if args.json:
     print(
       json.dumps(

@@ -70,7 +70,7 @@ class Field:
 def OverwriteError(field: Field, origin: Origin) -> errors.ConfigError:
   """The error for a parent that is about to discard an override of `field`."""
   assert origin.builder
-  source = _Source(field.name, origin)
+  source = Source(field.name, origin)
   advice = f'Set {source.path or source.name} instead.' if source else 'Remove it.'
   return errors.ConfigError(
     f'The override {field.flag} would have no effect: its parent '
@@ -79,7 +79,7 @@ def OverwriteError(field: Field, origin: Origin) -> errors.ConfigError:
   )
 
 
-def _Source(name: str, origin: Origin) -> Field | None:
+def Source(name: str, origin: Origin) -> Field | None:
   """Finds the field whose value parents handed down, ending in `origin`."""
   if not origin.builder:
     return None
@@ -98,4 +98,4 @@ def _Source(name: str, origin: Origin) -> Field | None:
   if not same:
     return None
   source = min(same, key=Distance)
-  return _Source(source.name, source.history[-1]) or source
+  return Source(source.name, source.history[-1]) or source

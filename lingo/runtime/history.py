@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from lingo import config
+from lingo.config import provenance, text
 from lingo.runtime import files, run_directory
 
 Record = dict[str, Any]
@@ -64,6 +65,22 @@ class History:
     self.records.append(record)
     with self._run.metrics.open('a') as file:
       file.write(json.dumps(record) + '\n')
+
+  def SetHyperparameters(self, experiment: config.Params) -> None:
+    """Lists the run in TensorBoard's HParams view, with what is not at its default."""
+    from tensorboard.plugins.hparams import summary_v2
+
+    for old in self._run.path.glob('events.out.tfevents.*.hparams'):
+      old.unlink()
+    values = {
+      path: value if isinstance(value, bool | int | float | str) else text.Format(value)
+      for path, value in provenance.Changed(experiment).items()
+    }
+    writer = tf.summary.create_file_writer(
+      str(self._run.path), filename_suffix='.hparams'
+    )
+    with contextlib.closing(writer), writer.as_default():
+      summary_v2.hparams(values, trial_id=self._run.path.name)
 
   def AddScalars(self, folder: str, step: int, values: Mapping[str, float]) -> None:
     with self.Events(folder):

@@ -50,18 +50,30 @@ class RunDirectory:
   def exists(self) -> bool:
     return self._info.exists()
 
-  def ReadInfo(self) -> RunInfo:
+  @property
+  def is_locked(self) -> bool:
+    try:
+      with filelock.FileLock(self.path / '.lock', timeout=0):
+        return False
+    except filelock.Timeout:
+      return True
+
+  def _Require(self) -> None:
     if not self.exists:
       raise errors.ConfigError(
-        f'{self.path} holds no run (there is no run.json). Check --logdir, or start one '
+        f'{self.path} holds no run (there is no run.json). Check the path, or start one '
         'with `lingo train --model=NAME --logdir=DIR`.'
       )
+
+  def ReadInfo(self) -> RunInfo:
+    self._Require()
     data = files.ReadJson(self._info, FORMAT_VERSION)
     names = [field.name for field in dataclasses.fields(RunInfo)]
     return RunInfo(**{name: data[name] for name in names if name in data})
 
   def ReadStoredConfig(self) -> Any:
     """Returns the config as JSON data, and imports nothing."""
+    self._Require()
     return files.ReadJson(self._config, FORMAT_VERSION, 'config')['config']
 
   def ReadConfig(self) -> config.Params:

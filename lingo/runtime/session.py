@@ -98,8 +98,12 @@ class Session:
     records = history.ReadRecords(self._run.directory.metrics)
     return [record for record in records if record.get('dataset') == dataset.lower()]
 
-  def Train(self, max_steps: int | None = None) -> dict[str, dict[str, float]]:
+  def Train(
+    self, max_steps: int | None = None, *, profile: tuple[int, int] | None = None
+  ) -> dict[str, dict[str, float]]:
     """Trains from the newest checkpoint, or the start, up to step `max_steps`.
+
+    `profile=(start, stop)` records a trace of those steps for TensorBoard.
 
     Returns:
       The last metrics that this call measured, by data set.
@@ -123,7 +127,7 @@ class Session:
           _log.info(f'Resuming from step {saved.step}.')
         trainer = training.Trainer(run, run.Load(saved, training=True))
         del saved
-      trainer.Train()
+      trainer.Train(profile)
     self._trainer = trainer
     return trainer.latest
 

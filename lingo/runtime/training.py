@@ -15,6 +15,7 @@ from lingo.runtime import (
   interrupts,
   live_model,
   prefetch,
+  profiling,
   progress,
   saver,
   update,
@@ -49,13 +50,16 @@ class Trainer:
     self._step = TrainStep(position.model)
     self.evaluator = evaluation.Evaluator(self._run, position.model)
 
-  def Train(self) -> None:
+  def Train(self, profile: tuple[int, int] | None = None) -> None:
     run, train = self._run, self._run.config.task.train
     self._last_step = run.last_step
     model = self.position.model
     model.stage = run.stages[model.stage.index]  # Its end follows `max_steps`.
+    steps = range(self.position.step, self._last_step)
+    self._profiler = profiling.Profiler(run.directory.train, profile, steps)
     self._history = history.History(run.directory)
     self._history.Rewind(self.position.step)
+    self._history.SetHyperparameters(run.config)
     self._saver = saver.Saver(run.directory.train, train)
     self._saved_step = max(checkpoints.Steps(run.directory.train), default=None)
     self._saved_at = time.monotonic()
@@ -63,7 +67,7 @@ class Trainer:
     self._started = time.monotonic() - earlier
     self._progress = progress.Progress(self.position.step, self._last_step)
     with interrupts.Deferred() as self._signals, contextlib.ExitStack() as stack:
-      for part in (self._history, self._saver, self._progress):
+      for part in (self._history, self._saver, self._progress, self._profiler):
         stack.callback(part.close)
       while self.position.step < self._last_step and not self._ShouldStop():
         if self.position.step >= self.position.model.stage.end:
@@ -88,6 +92,7 @@ class Trainer:
     end = min(position.model.stage.end, self._last_step)
     with contextlib.closing(deliveries):
       while position.step < end and not self._ShouldStop():
+        self._profiler.Before(position.step)
         start = time.monotonic()
         delivery = deliveries.Next(give_up=lambda: self._signals)
         if delivery is None:

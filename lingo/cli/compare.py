@@ -1,0 +1,42 @@
+"""Prints the settings in which runs differ, beside their best and last metrics."""
+
+import argparse
+import json
+from typing import Any
+
+from lingo.cli import flags
+
+
+def AddArguments(parser: argparse.ArgumentParser) -> None:
+  parser.add_argument('runs', nargs='+', metavar='RUN', help='run directories')
+  parser.add_argument(
+    '--metric', help="NAME or DATASET/NAME; default: each run's best_metric"
+  )
+  parser.add_argument('--plot', metavar='F.png', help='draw the curves')
+  parser.add_argument(
+    '--x', choices=['steps', 'time'], default='steps', help="the plot's axis"
+  )
+  flags.AddJson(parser)
+
+
+def Cell(value: Any) -> str:
+  return (
+    '-' if value is None else f'{value:.5g}' if isinstance(value, float) else str(value)
+  )
+
+
+def Run(args: argparse.Namespace) -> None:
+  from lingo.runtime import comparison, inspection
+
+  curves = [comparison.Curve.Read(run, args.metric) for run in args.runs]
+  keys = comparison.DifferingSettings(curves)
+  columns = {c.name: {k: c.settings.get(k) for k in keys} | c.Summary() for c in curves}
+  if args.json:
+    print(json.dumps(columns))
+  else:
+    rows = [
+      [k, *(Cell(c[k]) for c in columns.values())] for k in columns[curves[0].name]
+    ]
+    print(inspection.Table([['', *columns], *rows]), end='')
+  if args.plot:
+    comparison.Plot(curves, 'step' if args.x == 'steps' else 'seconds', args.plot)

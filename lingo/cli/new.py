@@ -1,0 +1,78 @@
+"""Writes a small working project: a layer, a task, an experiment and a golden test."""
+
+import argparse
+import importlib.resources
+import importlib.util
+import keyword
+import os
+import pathlib
+import re
+import string
+import subprocess
+import sys
+
+from lingo import errors
+
+NEEDS_TENSORFLOW = False
+
+# Where each template goes.
+_FILES = {
+  'README.md': 'README.md',
+  'pyproject.toml': 'pyproject.toml',
+  'layers.py': '$package/layers.py',
+  'task.py': '$package/task.py',
+  'experiments.py': '$package/experiments.py',
+  'test_project.py': 'tests/test_project.py',
+}
+
+
+def AddArguments(parser: argparse.ArgumentParser) -> None:
+  parser.add_argument('folder', metavar='DIR', help='a new or empty folder')
+
+
+def _PackageName(folder: pathlib.Path) -> str:
+  name = re.sub(r'[^a-z0-9]+', '_', folder.name.lower()).strip('_')
+  if not name[:1].isalpha():
+    return f'project_{name}'.rstrip('_')
+  spec = None if keyword.iskeyword(name) else importlib.util.find_spec(name)
+  is_taken = (
+    keyword.iskeyword(name) or name in ('tests', 'params') or (spec and spec.origin)
+  )
+  return f'{name}_project' if is_taken else name
+
+
+def Run(args: argparse.Namespace) -> None:
+  folder = pathlib.Path(args.folder).absolute()
+  if any(folder.iterdir()) if folder.is_dir() else folder.exists():
+    raise errors.UserError(
+      f'{args.folder} exists and is not empty. Choose another name.'
+    )
+  package = _PackageName(folder.resolve())
+  templates = importlib.resources.files('lingo.cli') / 'project'
+  contents = {to: (templates / f'{name}.in').read_text() for name, to in _FILES.items()}
+  try:
+    for name, content in (contents | {'$package/__init__.py': ''}).items():
+      path = folder / string.Template(name).substitute(package=package)
+      path.parent.mkdir(parents=True, exist_ok=True)
+      path.write_text(string.Template(content).substitute(package=package))
+  except OSError as e:
+    raise errors.UserError(f'Cannot write to {args.folder}: {e.strerror}.') from None
+  model = f'{package}.experiments.Spirals'
+  # Updating goldens is refused in CI, but this is a project's first.
+  environment = {k: v for k, v in os.environ.items() if k != 'CI'}
+  command = [
+    sys.executable,
+    '-B',
+    '-m',
+    'lingo',
+    'golden',
+    f'--model={model}',
+    '--update',
+  ]
+  if subprocess.run(
+    command, cwd=folder, env=environment, stdout=subprocess.DEVNULL
+  ).returncode:
+    raise errors.RunError(f'{args.folder} is written, but its golden is not.')
+  print(
+    f'Wrote {args.folder}. From there:\n  lingo train --model={model} --logdir=run\n  pytest'
+  )
