@@ -150,7 +150,7 @@ def test_the_command(cli, tmp_path, monkeypatch):
     {
       'TF_ENABLE_ONEDNN_OPTS': '1',
       'TF_NUM_INTRAOP_THREADS': '1',
-      'ONEDNN_MAX_CPU_ISA': 'SSE41',
+      'ONEDNN_MAX_CPU_ISA': 'AVX2',
     },
   ],
 )
