@@ -7,8 +7,7 @@ from lingo import startup
 
 
 def Main():
-  startup.TuneAllocator()
-  startup.ImportTensorFlowQuietly()
+  startup.TuneProcess()
   import tensorflow as tf
 
   from lingo import layers

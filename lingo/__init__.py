@@ -15,6 +15,7 @@ _HOMES = {
   'RegisterSingleTaskModel': 'config',
   'Session': 'runtime',
   'SingleTaskModelParams': 'model',
+  'TuneProcess': 'startup',
 }
 __all__ = sorted(_HOMES)
 

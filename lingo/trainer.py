@@ -225,8 +225,7 @@ def _Run(argv: Sequence[str]) -> None:
   args = _Parser().Parse(argv)
   _CheckFlags(args)
   trains, scorers = _ParseJobs(args.job) if args.mode in _MODES[:2] else (False, [])
-  startup.TuneAllocator()
-  startup.ImportTensorFlowQuietly()
+  startup.TuneProcess()
   from lingo import runtime
   from lingo.model import experiment
 

@@ -50,7 +50,7 @@ def _Average(args: argparse.Namespace) -> None:
       f'{out} exists. --out takes a new prefix, such as run/average.'
     )
   totals: dict[str, tf.Tensor] = {}
-  stages = set()
+  stages: set[int] = set()
   for step in steps:
     last = checkpoints.Read(checkpoints.Prefix(run.train, step))
     if len(stages := stages | {last.stage}) > 1:

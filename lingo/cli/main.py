@@ -78,8 +78,7 @@ def _Dispatch(argv: Sequence[str]) -> int | None:
   module.AddArguments(parser)
   args = parser.Parse(rest)
   if getattr(module, 'NEEDS_TENSORFLOW', True):
-    startup.TuneAllocator()
-    startup.ImportTensorFlowQuietly()
+    startup.TuneProcess()
   return module.Run(args)
 
 

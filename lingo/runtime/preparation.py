@@ -100,6 +100,7 @@ def _Plan(run: Run, before: dict[str, Any]) -> dict[str, Any]:
   plan = dict(run.config.task.train.plan.IterParams())
   cores = os.sched_getaffinity(0) if hasattr(os, 'sched_getaffinity') else None
   plan['cores'] = len(cores) if cores else os.cpu_count()
+  plan['xla_flags'] = os.environ.get('XLA_FLAGS', '')
   if plan['xla'] is None:
     plan['xla'] = before.get('xla', True)
   if changed := [key for key in plan if before.get(key, plan[key]) != plan[key]]:
