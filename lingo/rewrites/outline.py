@@ -26,7 +26,7 @@ class Outline(selecting.SelectingRewrite):
 
   def Selected(self, root: core.BaseLayer) -> list[core.BaseLayer]:
     """For a loop, selecting a stack is selecting its layers."""
-    found = []
+    found: list[core.BaseLayer] = []
     for layer in super().Selected(root):
       items = [x for x in layer.children.Flatten() if sequences.PlaceInList(x)]
       is_stack = self.params.loop and items and not sequences.PlaceInList(layer)

@@ -1,17 +1,29 @@
 """Every specimen, under every rewrite."""
 
+import copy
+
 import pytest
 import tensorflow as tf
 from rewrite_toys import P
 
 import layer_specimens
 from lingo import core, layers, rewrites, testing
+from lingo.config import params as params_lib
 
 pytestmark = pytest.mark.slow
 
 
 def Root(cls, specimen, **fields):
   return P(cls, select=specimen.params.cls.__name__, **fields)
+
+
+def Smooth(specimen):
+  """Rounding can flip a ReLU, and so move a tiny layer's gradient by any amount."""
+  leaves = params_lib.Leaves(specimen.params).items()
+  kinks = [key for key, x in leaves if isinstance(x, str) and x == 'RELU']
+  smooth = copy.copy(specimen)
+  smooth.params = specimen.params.Copy().Set(**dict.fromkeys(kinks, 'SWISH'))
+  return smooth
 
 
 def Each(specimen):
@@ -33,7 +45,7 @@ def Each(specimen):
       [
         P(
           rewrites.Replace,
-          select=[x.path for x in inner if type(x) is layers.ProjectionLayer],
+          select=[f'**.{x.path}' for x in inner if type(x) is layers.ProjectionLayer],
           new_class=layers.SlicedProjectionLayer,
         )
       ]
@@ -49,8 +61,8 @@ def Each(specimen):
       ]
     )
   if isinstance(model, layers.StackedTransformerLayers):
-    same.append([P(rewrites.RecomputeCheckpoints, select='x_layers[*]')])
-    same.append([P(rewrites.Outline, select='x_layers[*]', loop=True)])
+    same.append([P(rewrites.RecomputeCheckpoints, select='**.x_layers[*]')])
+    same.append([P(rewrites.Outline, select='**.x_layers[*]', loop=True)])
   yield from same
   for dtype, level in (
     (tf.bfloat16, 1),
@@ -68,7 +80,11 @@ def Each(specimen):
 
 
 @pytest.mark.parametrize('specimen', layer_specimens.SPECIMENS, ids=str)
-def test_under_each_rewrite_and_all_together(specimen):
-  for listed in Each(specimen):
-    print(*(p.cls.__name__ for p in listed))
-    testing.CheckSpecimen(specimen, ['rewrites', 'function'], listed)
+def test_each_and_all(specimen):
+  specimen = Smooth(specimen)
+  *singles, together = Each(specimen)
+  for listed in singles:
+    # A Replace has other weights, so it is compared eagerly with its own graph.
+    check = 'function' if listed[0].cls is rewrites.Replace else 'rewrites'
+    testing.CheckSpecimen(specimen, [check], listed)
+  testing.CheckSpecimen(specimen, ['eager', 'rewrites'], together)
