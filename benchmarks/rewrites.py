@@ -11,8 +11,7 @@ import time
 
 from lingo import startup
 
-startup.TuneAllocator()
-startup.ImportTensorFlowQuietly()
+startup.TuneProcess()
 
 from lingo import layers, optim  # noqa: E402
 from lingo.config import overrides  # noqa: E402
