@@ -2,10 +2,8 @@
 
 import contextlib
 import ctypes
-import importlib.metadata
 import logging
 import os
-import platform
 import sys
 import tempfile
 from collections.abc import Callable
@@ -13,9 +11,6 @@ from collections.abc import Callable
 from lingo import errors
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
-_ONEDNN_FLAGS = (
-  '--xla_cpu_use_onednn=true --xla_cpu_experimental_onednn_fusion_type=dot'
-)
 
 
 def TuneAllocator() -> None:
@@ -30,29 +25,9 @@ def TuneAllocator() -> None:
     mallopt(_M_ARENA_MAX, 1)
 
 
-def TuneCompiler() -> None:
-  """Has XLA hand matrix products to oneDNN, unless XLA_FLAGS already says otherwise.
-
-  XLA's own choice is up to four times slower for the gradient of a weight. The flags are
-  set only where they were measured, since XLA aborts on one that it does not know.
-  """
-  flags = os.environ.get('XLA_FLAGS', '')
-  try:
-    is_known = importlib.metadata.version('tensorflow').startswith('2.22.')
-  except importlib.metadata.PackageNotFoundError:
-    return
-  if (
-    is_known
-    and (sys.platform, platform.machine()) == ('linux', 'x86_64')
-    and 'onednn' not in flags
-  ):
-    os.environ['XLA_FLAGS'] = f'{flags} {_ONEDNN_FLAGS}'.strip()
-
-
 def TuneProcess() -> None:
   """Does for a script or notebook what the commands do. Call it before using TensorFlow."""
   TuneAllocator()
-  TuneCompiler()
   ImportTensorFlowQuietly()
 
 

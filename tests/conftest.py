@@ -6,7 +6,6 @@ import pytest
 
 from lingo import startup
 
-startup.TuneCompiler()
 startup.ImportTensorFlowQuietly()
 
 hypothesis.settings.register_profile(

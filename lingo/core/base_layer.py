@@ -106,7 +106,9 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
     children = self.__dict__.get('_children', {})
     if name in children:
       return children[name]
-    if isinstance(getattr(type(self), name, None), property):
+    if isinstance(
+      getattr(type(self), name, None), property | functools.cached_property
+    ):
       return object.__getattribute__(self, name)  # Raises the property's own error.
     hint = '' if name.startswith('_') else errors.Suggest(name, children, 0)
     raise AttributeError(
