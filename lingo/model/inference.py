@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import pathlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -12,6 +13,21 @@ from lingo import config, errors
 
 # Runs a subgraph: `run(name, **feeds)` returns its fetches as arrays.
 RunSubgraph = Callable[..., dict[str, np.ndarray]]
+
+
+def ReadFile(line: str, decode: Callable[[bytes], Any]) -> Any:
+  """Decodes the file that a line names. `decode` raises ValueError for bad content."""
+  path = pathlib.Path(line)
+  try:
+    if not path.exists():  # A pasted path often has quotes or a space around it.
+      path = pathlib.Path(line.strip().strip('\'"')).expanduser()
+    return decode(path.read_bytes())
+  except OSError as e:
+    raise errors.DataError(
+      f'{path}: cannot be read ({e.strerror}). Give the path of one file a line.'
+    ) from None
+  except ValueError as e:
+    raise errors.DataError(f'{path}: {e}') from None
 
 
 @dataclasses.dataclass(frozen=True)

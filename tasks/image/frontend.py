@@ -1,10 +1,8 @@
 """Image paths in, class names out."""
 
-import pathlib
-
 import numpy as np
 
-from lingo import config, errors, model
+from lingo import config, model
 from lingo.model import inference
 from lingo.tasks.image import pixels
 
@@ -30,17 +28,7 @@ class Labeller(model.Frontend):
     return [self._Describe(next(rows)) if line.strip() else '' for line in lines]
 
   def _Read(self, line: str) -> np.ndarray:
-    path = pathlib.Path(line)
-    try:
-      if not path.exists():  # A pasted path often has quotes or a space around it.
-        path = pathlib.Path(line.strip().strip('\'"')).expanduser()
-      return pixels.Decode(path.read_bytes(), self.params.image_shape)
-    except OSError as e:
-      raise errors.DataError(
-        f'{path}: cannot be read ({e.strerror}). Give the path of one image a line.'
-      ) from None
-    except ValueError as e:
-      raise errors.DataError(f'{path}: {e}') from None
+    return inference.ReadFile(line, lambda x: pixels.Decode(x, self.params.image_shape))
 
   def _Describe(self, probs: np.ndarray) -> str:
     p = self.params

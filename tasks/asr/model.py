@@ -1,0 +1,154 @@
+"""A Conformer encoder trained with CTC."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from lingo import config, core, errors, layers, metrics, model
+from lingo.core import NestedMap
+from lingo.tasks.asr import ctc, frontend, spec_augment
+
+
+class CtcModel(model.BaseTask):
+  """Trains on the batches of a `SpeechInput`, and exports a model of waveforms."""
+
+  TAKES_ANY_SHAPE = True
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params().Delete('decoder')
+    p.Define('augment', spec_augment.SpecAugment.Params(), 'Masks frames in training.')
+    p.Define('stride', 3, 'How many frames are joined into one step of the encoder.')
+    p.Define('num_layers', 0, 'How many copies of `encoder` there are.')
+    p.Define('beam_size', 8, 'The width of the search. 1 is greedy.')
+    p.encoder = layers.ConformerLayer.Params()
+    p.train.plan.xla = False  # The CTC op has no XLA kernel.
+    return p
+
+  def __init__(self, params: config.InstantiableParams) -> None:
+    super().__init__(params)
+    p, source = self.params, self.input_generator
+    if min(p.stride, p.num_layers, p.beam_size) < 1:
+      raise errors.ConfigError('stride, num_layers and beam_size must be at least 1.')
+    self._bins, width = source.params.frontend.num_bins, p.encoder.input_dim
+    dense = layers.FCLayer.Params().Set(activation='NONE')
+    self.CreateChild('frontend', source.params.frontend)
+    self.CreateChild('augment', p.augment)
+    self.CreateChild(
+      'subsample', dense.Set(input_dim=p.stride * self._bins, output_dim=width)
+    )
+    self.CreateChildren('encoder', [p.encoder] * p.num_layers)
+    softmax = layers.SimpleFullSoftmax.Params().Set(
+      input_dim=width, num_classes=source.tokenizer.vocab_size + 1
+    )
+    self.CreateChild('softmax', softmax)
+
+  def _CreateLayerVariables(self) -> None:
+    for name, value in zip(
+      ('mean', 'deviation'), self.input_generator.Statistics(), strict=True
+    ):
+      weight = core.WeightParams([self._bins], core.WeightInit.Constant(value))
+      self.CreateVariable(f'feature_{name}', weight, trainable=False)
+
+  def ComputePredictions(self, theta: NestedMap, input_batch: NestedMap) -> NestedMap:
+    """Returns `logits` `[B, steps, classes]` and the `lengths` in steps."""
+    stride, paddings = self.params.stride, input_batch.frames_paddings
+    x = (input_batch.frames - theta.feature_mean) / theta.feature_deviation
+    x = core.ApplyPadding(
+      paddings[..., None], self.augment.FProp(theta.augment, x, paddings)
+    )
+    batch, time = core.GetShape(x, 2)
+    x = tf.pad(x, [[0, 0], [0, -time % stride], [0, 0]])
+    x = tf.reshape(x, [batch, (time + stride - 1) // stride, stride * self._bins])
+    paddings = paddings[:, ::stride]
+    encoded = self.CallInSequence(
+      theta,
+      'encoder',
+      lambda layer, layer_theta, x, paddings: (
+        layer.FProp(layer_theta, NestedMap(features=x, paddings=paddings)).features
+      ),
+      self.subsample.FProp(theta.subsample, x),
+      paddings,
+    )
+    return NestedMap(
+      logits=self.softmax.Logits(theta.softmax, encoded), lengths=_Lengths(paddings)
+    )
+
+  def ComputeLoss(
+    self, theta: NestedMap, predictions: NestedMap, input_batch: NestedMap
+  ) -> tuple[dict[str, Any], dict[str, tf.Tensor]]:
+    """`loss` is per label. `too_short` is the share of utterances that it leaves out."""
+    sizes, weight = _Lengths(input_batch.labels_paddings), input_batch.weight
+    losses, fits = ctc.Loss(
+      predictions.logits, predictions.lengths, input_batch.labels, sizes
+    )
+    used = weight * tf.cast(fits, tf.float32)
+    labels, rows = (
+      tf.reduce_sum(used * tf.cast(sizes, tf.float32)),
+      tf.reduce_sum(weight),
+    )
+    return {
+      'loss': (tf.math.divide_no_nan(tf.reduce_sum(used * losses), labels), labels),
+      'too_short': (tf.math.divide_no_nan(rows - tf.reduce_sum(used), rows), rows),
+    }, {'loss': losses}
+
+  def _Transcribe(self, theta: NestedMap, batch: NestedMap) -> NestedMap:
+    out = self.ComputePredictions(theta, batch)
+    log_probs = tf.nn.log_softmax(out.logits)
+    ids = ctc.Search(log_probs, out.lengths, self.params.beam_size)
+    return NestedMap(ids=ids, log_probs=log_probs, lengths=out.lengths)
+
+  def Inference(self) -> dict[str, model.Subgraph]:
+    def FromWaveforms(
+      theta: NestedMap, samples: tf.Tensor, lengths: tf.Tensor
+    ) -> NestedMap:
+      paddings = 1 - tf.sequence_mask(lengths, tf.shape(samples)[1], tf.float32)
+      mel = self.frontend.FProp(
+        theta.frontend, NestedMap(src_inputs=samples, paddings=paddings)
+      )
+      return self._Transcribe(
+        theta, NestedMap(frames=mel.src_inputs[..., 0], frames_paddings=mel.paddings)
+      )
+
+    feeds = {
+      'samples': tf.TensorSpec([None, None]),
+      'lengths': tf.TensorSpec([None], tf.int32),
+    }
+    return {'default': model.Subgraph(FromWaveforms, feeds)}
+
+  def FrontendParams(self) -> config.InstantiableParams:
+    p = self.input_generator.params
+    return frontend.Transcriber.Params().Set(
+      tokenizer=p.tokenizer, features=p.frontend, beam_size=self.params.beam_size
+    )
+
+  def Decode(self, input_batch: NestedMap) -> NestedMap:
+    out = input_batch.GetSlice(['uttid', 'transcript', 'weight'])
+    out.ids = self._Transcribe(self.theta, input_batch).ids
+    return out
+
+  def CreateDecoderMetrics(self) -> dict[str, Any]:
+    return {
+      'wer': metrics.WordErrorRateMetric(),
+      'cer': metrics.CharacterErrorRateMetric(),
+    }
+
+  def PostProcessDecodeOut(
+    self, decode_out_dict: Any, decode_metrics_dict: Mapping[str, Any]
+  ) -> list[tuple[bytes, str]]:
+    out, pairs = decode_out_dict, []
+    for i in out.weight.nonzero()[0]:
+      hypothesis = self.input_generator.tokenizer.Decode(
+        out.ids[i][out.ids[i] >= 0].tolist()
+      )
+      for metric in decode_metrics_dict.values():
+        metric.Update(out.transcript[i].decode(), hypothesis)
+      pairs.append(
+        (out.uttid[i], decode_metrics_dict['wer'].Align(out.transcript[i], hypothesis))
+      )
+    return pairs
+
+
+def _Lengths(paddings: tf.Tensor) -> tf.Tensor:
+  return tf.reduce_sum(tf.cast(paddings < 0.5, tf.int32), 1)
