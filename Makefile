@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 RUN ?= build/demo
+PYTHON310 ?= python3.10
 
-.PHONY: venv demo test test-slow goldens lint format
+.PHONY: bench venv demo test test-slow goldens lint format
 
 venv: $(VENV)/.installed
 
@@ -34,6 +35,15 @@ lint: venv
 	ln -s "$(CURDIR)"/lingo/* "$(CURDIR)"/params "$(CURDIR)"/tasks "$(CURDIR)"/tools build/lint/lingo
 	cd build/lint && $(BIN)/mypy --config-file ../../pyproject.toml -p lingo
 	cd build/lint && PYTHONPATH=. $(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
+
+bench: venv build/peers/pytorch/.installed build/peers/lingvo/.installed
+	$(BIN)/python benchmarks/train_step.py
+
+build/peers/pytorch/.installed:
+	$(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet torch==2.13.0 numpy && touch $@
+
+build/peers/lingvo/.installed:
+	$(PYTHON310) -m venv $(@D) && $(@D)/bin/pip install --quiet lingvo==0.13.1 && touch $@
 
 format: venv
 	$(BIN)/ruff check --fix --quiet .

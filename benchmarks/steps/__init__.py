@@ -1,0 +1,1 @@
+"""One worker for each framework that `train_step.py` times."""
