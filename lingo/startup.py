@@ -25,10 +25,32 @@ def TuneAllocator() -> None:
     mallopt(_M_ARENA_MAX, 1)
 
 
-def TuneProcess() -> None:
-  """Does for a script or notebook what the commands do. Call it before using TensorFlow."""
+def TuneProcess(cpu_devices: int = 1) -> None:
+  """Does for a script or notebook what the commands do. Call it before using TensorFlow.
+
+  `cpu_devices` splits the CPU into logical devices, for replicas or pipeline stages.
+  """
   TuneAllocator()
   ImportTensorFlowQuietly()
+  if cpu_devices > 1 and not SplitCpu(cpu_devices):
+    raise errors.ConfigError(
+      'It is too late to split the CPU, since TensorFlow has run an op. Restart Python, '
+      'and call TuneProcess first.'
+    )
+
+
+def SplitCpu(count: int) -> bool:
+  """Makes at least `count` logical CPU devices; returns False if it is too late to."""
+  import tensorflow as tf
+
+  cpu = tf.config.list_physical_devices('CPU')[0]
+  if len(tf.config.get_logical_device_configuration(cpu) or [cpu]) < count:
+    parts = [tf.config.LogicalDeviceConfiguration()] * count
+    try:
+      tf.config.set_logical_device_configuration(cpu, parts)
+    except RuntimeError:
+      return False
+  return True
 
 
 def ImportTensorFlowQuietly() -> None:
@@ -64,6 +86,9 @@ def ShowLog() -> None:
   if not logger.handlers:
     logger.addHandler(_StderrHandler())
     logger.setLevel(logging.INFO)
+    logger.propagate = (
+      False  # TensorFlow gives the root logger a handler when it saves.
+    )
 
 
 def RunCommand(command: Callable[[], int | None]) -> int:

@@ -1,3 +1,4 @@
+import logging
 import os
 import pathlib
 
@@ -7,6 +8,9 @@ import pytest
 from lingo import startup
 
 startup.ImportTensorFlowQuietly()
+startup.ShowLog()
+logging.getLogger('lingo').propagate = True  # For `caplog`.
+startup.SplitCpu(4)
 
 hypothesis.settings.register_profile(
   'seeded', derandomize=True, deadline=None, max_examples=30, database=None

@@ -18,6 +18,17 @@ _SHORTHANDS: dict[str, tuple[str, type, str]] = {
     'accumulate over this many parts',
   ),
   'lanes': ('task.train.plan.lanes', int, 'run this many parts of a batch at once'),
+  'replicas': (
+    'task.train.plan.replicas',
+    int,
+    'split a batch among this many devices',
+  ),
+  'workers': ('task.train.plan.workers', int, 'split it among this many processes'),
+  'stages': (
+    'task.train.plan.stages',
+    int,
+    'pipeline the model over this many devices',
+  ),
 }
 
 # Flags that add a rewrite: the value and the help of each. All repeat.

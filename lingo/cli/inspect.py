@@ -39,16 +39,54 @@ def Run(args: argparse.Namespace) -> None:
   with config.UseAssets(assets):
     model = live_model.LiveModel(stages.ResolveStages(experiment)[-1])
   root, *layers = inspection.LayerTree(model)
+  pipeline = _AddPlacement(model, [root, *layers], assets)
   if args.depth is not None:
     layers = [layer for layer in layers if layer['path'].count('.') < args.depth]
   if args.json:
     weights = {path: list(weight.shape) for path, weight in model.weights.items()}
-    print(json.dumps(root | {'layers': layers, 'weights': weights}))
+    print(json.dumps(root | {'layers': layers, 'weights': weights} | pipeline))
   elif args.weights:
     print(inspection.VariableTable(model), end='')
   else:
-    header = ('path', 'class', 'parameters', 'weights', 'optimizer state')
+    header: tuple[str, ...] = (
+      'path',
+      'class',
+      'parameters',
+      'weights',
+      'optimizer state',
+    )
+    header += ('stage', 'device') if pipeline else ()
     print(inspection.Table([header, *map(_Row, [*layers, root])]), end='')
+    if pipeline:
+      _PrintStages(pipeline['stages'])
+
+
+def _AddPlacement(
+  model: Any, layers: list[dict[str, Any]], assets: Any
+) -> dict[str, Any]:
+  """Adds to each layer where it runs; returns the totals of the stages, if there are any."""
+  from lingo.runtime import probe
+  from lingo.runtime.parallel import layout, plan, report
+
+  plan.Check(model)
+  if not layout.IsPlaced(model):
+    return {}
+  found = probe.WithAssets(assets, lambda: layout.Plan(model))
+  places = report.LayerPlaces(found)
+  for layer in layers:
+    layer |= places.get(layer['path'], {'stage': [], 'device': []})
+  return {'stages': report.Stages(model, found)}
+
+
+def _PrintStages(stages: list[dict[str, Any]]) -> None:
+  from lingo.runtime import inspection
+
+  header = ('stage', 'device', 'parameters', 'weights', 'optimizer state', 'work')
+  rows = [
+    (s['stage'], _Listed(s['device']), s['parameters'], *_Sizes(s), f'{s["work"]:4.0%}')
+    for s in stages
+  ]
+  print('\n' + inspection.Table([header, *rows]), end='')
 
 
 def _PrintOps(stage: Any, assets: Any, args: argparse.Namespace) -> None:
@@ -69,5 +107,14 @@ def _PrintOps(stage: Any, assets: Any, args: argparse.Namespace) -> None:
 
 
 def _Row(layer: dict[str, Any]) -> tuple[Any, ...]:
-  sizes = (Bytes(layer[key]).rjust(10) for key in ('weight_bytes', 'optimizer_bytes'))
-  return layer['path'] or 'total', layer['class'], layer['parameters'], *sizes
+  name = layer['path'] or 'total'
+  places = (_Listed(layer[key]) for key in ('stage', 'device') if key in layer)
+  return name, layer['class'], layer['parameters'], *_Sizes(layer), *places
+
+
+def _Sizes(entry: dict[str, Any]) -> list[str]:
+  return [Bytes(entry[key]).rjust(10) for key in ('weight_bytes', 'optimizer_bytes')]
+
+
+def _Listed(numbers: list[int]) -> str:
+  return ','.join(map(str, numbers))

@@ -33,9 +33,11 @@ def _Span(text: str) -> tuple[int, int]:
 def Run(args: argparse.Namespace) -> None:
   from lingo import runtime
   from lingo.runtime import history, progress
+  from lingo.runtime.parallel import cluster
 
   if not args.logdir:
     raise errors.ConfigError('Give --logdir, the folder for the run.')
+  team = cluster.Join()  # Before the user's code can run an op.
   session = runtime.Session(
     args.model,
     args.logdir,
@@ -44,6 +46,8 @@ def Run(args: argparse.Namespace) -> None:
     allow_changes=args.allow_changes,
   )
   latest = session.Train(profile=args.profile)
+  if not team.is_chief:
+    return
   if args.json:
     print(
       json.dumps(

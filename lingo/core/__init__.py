@@ -15,6 +15,7 @@ from lingo.core.context import (
 )
 from lingo.core.initializers import WeightInit
 from lingo.core.nested_map import NestedMap
+from lingo.core.placement import Placed, PlaceLayer, PlacementOf
 from lingo.core.randomness import KeepMask, RandomUniform, StatelessSeed
 from lingo.core.selectors import SelectLayers, SelectWeights
 from lingo.core.shapes import ApplyPadding, GetShape, HasRank, HasShape, PadOrTrimTo
@@ -37,6 +38,9 @@ __all__ = [
   'KeepMask',
   'NestedMap',
   'PadOrTrimTo',
+  'PlaceLayer',
+  'Placed',
+  'PlacementOf',
   'RandomUniform',
   'ReadNpArrays',
   'Rewrite',

@@ -61,6 +61,7 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
       any mix of float dtypes. It does not pass to the methods of a subclass.
     UNNAMED_CHILDREN: Children that add no level to Lingvo-style variable names.
     UNNAMED: Whether this layer adds none.
+    placements: What `PlaceLayer` has assigned: by method, and under '' for all.
     call_wrappers: What rewrites put around its calls, innermost first.
     sequence_runner: What a rewrite puts in the place of its `CallInSequence`.
   """
@@ -96,6 +97,7 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
     super().__init__(params)
     self._children = NestedMap()
     self._weights: dict[str, weights.Weight | str] = {}
+    self.placements: dict[str, context.Placement] = {}
     self.call_wrappers: list[intercept.CallWrapper] = []
     self.sequence_runner: Callable[..., Any] | None = None
 

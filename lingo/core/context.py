@@ -29,6 +29,12 @@ class Placement:
   index: int | None = None
   stage: int | None = None
 
+  def Within(self, outer: 'Placement') -> 'Placement':
+    return Placement(
+      outer.index if self.index is None else self.index,
+      outer.stage if self.stage is None else self.stage,
+    )
+
 
 @dataclasses.dataclass(frozen=True)
 class Context:
@@ -46,6 +52,8 @@ class Context:
   all_sum: Sums a tensor over replicas, when there are several.
   policy: The precision policy.
   placement: Where the running call's ops belong.
+  cut_graph: The graph being traced, if a pipeline is going to cut it by placement.
+  in_pure_call: Whether this is inside a `PureCall`, through which no cut can go.
   """
 
   is_eval: bool = False
@@ -62,6 +70,8 @@ class Context:
   all_sum: Callable[[tf.Tensor], tf.Tensor] | None = None
   policy: Policy = dataclasses.field(default_factory=Policy)
   placement: Placement = dataclasses.field(default_factory=Placement)
+  cut_graph: Any = None
+  in_pure_call: bool = False
 
   def Opened(self, seed: int | None) -> 'Context':
     """Returns this context with a new key and no side outputs yet."""

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
-from lingo.core import context, ops
+from lingo.core import context, ops, placement
 
 _LAYER_ATTRIBUTE = 'lingo_layer'
 
@@ -50,12 +50,15 @@ def Intercepted(method: Callable[..., Any]) -> Callable[..., Any]:
   @functools.wraps(method)
   def Call(layer: Any, /, theta: Any, *args: Any, **kwargs: Any) -> Any:
     outer = context.Current()
+    placed = placement.Entering(placement.OfCall(layer, method, outer.layer))
     if outer.layer is layer:  # A helper method, or super(): the same call goes on.
-      return method(layer, theta, *args, **kwargs)
+      with placed:
+        return method(layer, theta, *args, **kwargs)
     if outer.key is None:
       outer = outer.Opened(layer.params.random_seed)
     try:
-      with context.Using(outer.Entered(layer, theta)), tf.name_scope(_Scope(layer)):
+      entered = context.Using(outer.Entered(layer, theta))
+      with entered, placed, tf.name_scope(_Scope(layer)):
         return _Chain(layer, method)(theta, *args, **kwargs)
     except Exception as e:
       Blame(e, layer)

@@ -97,6 +97,7 @@ class PureCall:
       side=side,
       theta=theta,
       counts=self._counts.copy(),
+      in_pure_call=True,
     )
     with context.Using(inner):
       outputs = self._fn(theta, *args, **kwargs)

@@ -14,6 +14,11 @@ def _Plan() -> config.Params:
   p.Define('xla', None, 'Whether XLA compiles the step. None: if every op allows it.')
   p.Define('microbatches', 1, 'Into how many parts, run in turn, a batch is split.')
   p.Define('lanes', 1, 'How many parts of a batch run at once, each on its own thread.')
+  p.Define('replicas', 1, 'Among how many devices of a process a batch is split.')
+  p.Define('workers', 1, 'Among how many processes a batch is split.')
+  p.Define('stages', None, 'Pipeline stages. None: as assigned. 1 ignores assignments.')
+  p.Define('schedule', '1f1b', "A pipeline's order: '1f1b' or 'gpipe'.")
+  p.Define('stall_seconds', 40.0, 'How long workers wait for one that lags behind.')
   return p
 
 
@@ -119,8 +124,7 @@ def LearnerParams(train: config.Params) -> list[config.InstantiableParams]:
 _LEAST = {
   'train.max_steps': 0,
   'train.ema_decay': 0,
-  'train.plan.microbatches': 1,
-  'train.plan.lanes': 1,
+  'train.plan.stall_seconds': 1,
   'train.early_stop.window': 0,
   'train.save_interval_steps': 0,
   'train.save_interval_seconds': 0,
@@ -141,6 +145,14 @@ def Check(task: config.Params) -> None:
       raise errors.ConfigError(f'task.{path} must be at least {least}; got {value!r}.')
   if task.train.ema_decay >= 1:
     raise errors.ConfigError('task.train.ema_decay must be below 1.')
+  for name in 'microbatches', 'lanes', 'replicas', 'workers', 'stages':
+    value = task.train.plan.Get(name)
+    if not (type(value) is int and value >= 1) and (name, value) != ('stages', None):
+      raise errors.ConfigError(
+        f'task.train.plan.{name} must be at least 1, and whole; got {value!r}.'
+      )
+  if task.train.plan.schedule not in ('1f1b', 'gpipe'):
+    raise errors.ConfigError("task.train.plan.schedule must be '1f1b' or 'gpipe'.")
   if task.train.plan.xla not in (None, True, False):
     raise errors.ConfigError('task.train.plan.xla must be True, False or None.')
   if not isinstance(task.random_seed, int | None):

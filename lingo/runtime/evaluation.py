@@ -1,8 +1,9 @@
 """Evaluates and decodes a data set with a model's current weights."""
 
 import collections
+import itertools
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -11,9 +12,11 @@ from lingo import core, errors, metrics
 from lingo.core import NestedMap
 from lingo.data import base_input
 from lingo.runtime import batches, files, gradients, history, live_model
+from lingo.runtime.parallel import cluster
 from lingo.runtime.run import Run
 
 _SAMPLES_SHOWN = 8
+_ALONE = cluster.Team()
 
 
 class Evaluator:
@@ -31,22 +34,33 @@ class Evaluator:
       self._DecodeBatch, False, model.task.TAKES_ANY_SHAPE
     )
 
-  def Evaluate(self, dataset: str, step: int, log: history.History) -> dict[str, float]:
-    """Returns the weighted mean of each of the task's metrics."""
-    means: dict[str, metrics.AverageMetric] = collections.defaultdict(
-      metrics.AverageMetric
-    )
-    for batch in self._Batches(dataset, decoding=False):
-      for name, (value, weight) in self._Call(self._evaluate, step, batch).items():
-        means[name].Update(float(value), float(weight))
+  def Evaluate(
+    self, dataset: str, step: int, log: history.History, team: cluster.Team = _ALONE
+  ) -> dict[str, float]:
+    """Returns the weighted mean of each of the task's metrics. Workers take turns."""
+    with team.Patiently():
+      everything = self._Batches(dataset, decoding=False)
+      mine = _Means(
+        self._Call(self._evaluate, step, batch)
+        for batch in itertools.islice(everything, team.index, None, team.count)
+      )
+    means = mine if team.count == 1 else _Means(team.Gather(mine))
     del means[gradients.SAMPLES]
-    scores = {name: mean.value for name, mean in sorted(means.items())}
+    scores = {name: value for name, (value, _) in sorted(means.items())}
     scores |= self._model.task.DerivedMetrics(scores)
-    self._Report(f'eval_{dataset}', step, scores, log)
+    if team.is_chief:
+      self._Report(f'eval_{dataset}', step, scores, log)
     return scores
 
-  def Decode(self, dataset: str, step: int, log: history.History) -> dict[str, float]:
-    """Returns the task's decoder metrics."""
+  def Decode(
+    self, dataset: str, step: int, log: history.History, team: cluster.Team = _ALONE
+  ) -> dict[str, float]:
+    """Returns the task's decoder metrics. These do not add up, so the chief decodes all."""
+    with team.Patiently():
+      scores = self._Decode(dataset, step, log) if team.is_chief else {}
+    return team.Gather(scores)[0]
+
+  def _Decode(self, dataset: str, step: int, log: history.History) -> dict[str, float]:
     task, folder = self._model.task, f'decoder_{dataset}'
     chosen = {name: p.Instantiate() for name, p in task.params.eval.metrics.items()}
     decoder_metrics = dict(task.CreateDecoderMetrics() or {}) | chosen
@@ -122,6 +136,17 @@ class Evaluator:
       self._run.directory.path / folder / f'score-{step:08d}.txt', text + notes
     )
     log.AddScalars(folder, step, scores)
+
+
+def _Means(parts: Iterable[Mapping[str, Any]]) -> dict[str, tuple[float, float]]:
+  """Pools `(value, weight)` pairs by name."""
+  means: dict[str, metrics.AverageMetric] = collections.defaultdict(
+    metrics.AverageMetric
+  )
+  for part in parts:
+    for name, (value, weight) in part.items():
+      means[name].Update(float(value), float(weight))
+  return {name: (mean.value, mean.total_weight) for name, mean in means.items()}
 
 
 def _ToArray(x: Any) -> Any:

@@ -11,11 +11,19 @@ _CALLS = ('PartitionedCall', 'StatefulPartitionedCall')
 def Operations(graph: tf.Graph) -> Iterator[tf.Operation]:
   """Yields each op of `graph`, and of each function it calls, once for every call."""
   for op in graph.get_operations():
-    called = graph._get_function(op.get_attr('f').name) if op.type in _CALLS else None
-    if called is not None and called.graph is not None:
-      yield from Operations(called.graph)
-    else:
-      yield op
+    yield from _Inside(op)
+
+
+def _Inside(op: tf.Operation) -> Iterator[tf.Operation]:
+  called = op.graph._get_function(op.get_attr('f').name) if op.type in _CALLS else None
+  if called is not None and called.graph is not None:
+    yield from Operations(called.graph)
+  else:
+    yield op
+
+
+def OfOperation(op: tf.Operation) -> float:
+  return sum(map(_Flops, _Inside(op)))
 
 
 def CountFlops(graph: tf.Graph) -> float:

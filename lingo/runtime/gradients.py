@@ -1,17 +1,19 @@
 """The first two parts of a step: gradients for part of a batch, and their reduction."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from lingo import core, errors
+from lingo import core, errors, optim
 from lingo.core import context
 from lingo.runtime import live_model, loss_scale
 from lingo.runtime.live_model import Tensors
 
 SAMPLES = 'num_samples_in_batch'
+
+Pairs = dict[str, tuple[tf.Tensor, tf.Tensor]]
 
 
 class Mean(NamedTuple):
@@ -37,7 +39,7 @@ class Contribution(NamedTuple):
 
 def CallTask(
   task: Any, theta: core.NestedMap, step: Any, batch: core.NestedMap, **ambient: Any
-) -> tuple[dict[str, tuple[tf.Tensor, tf.Tensor]], Tensors]:
+) -> tuple[Pairs, Tensors]:
   """Returns a task's float32 `(value, weight)` metrics, and its updates by path.
 
   `ambient` sets fields of the call context, such as `is_eval` or `rows`.
@@ -64,37 +66,70 @@ def Differentiate(
   state: Mapping[str, tf.Tensor],
   step: Any,
   batch: core.NestedMap,
+  share: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]] | None = None,
   **ambient: Any,
 ) -> Contribution:
-  """Runs the task on `batch`. `state` holds the weights and the loss scale, if any."""
+  """Runs the task on `batch`. `state` holds the weights and the loss scale, if any.
+
+  `share` maps the weight of a loss to a factor for that loss, and its gradients' weight.
+  """
   scale = state.get(loss_scale.SCALE)
   with tf.GradientTape(len(model.learners) > 1, watch_accessed_variables=False) as tape:
     tape.watch([state[w.path] for learner in model.learners for w in learner.weights])
     metrics, updates = CallTask(model.task, model.Theta(state), step, batch, **ambient)
   grads = {}
   for learner in model.learners:
-    if learner.loss_name not in metrics:
-      raise errors.ConfigError(
-        f'The task returns no metric {learner.loss_name!r} to minimise.'
-        + errors.Suggest(learner.loss_name, metrics)
-      )
-    loss, weight = metrics[learner.loss_name]
-    found = tape.gradient(loss, {w.path: state[w.path] for w in learner.weights}, scale)
-    dense = {
-      path: tf.cast(tf.convert_to_tensor(grad), tf.float32)
-      for path, grad in found.items()
-      if grad is not None
-    }
-    if not dense:
-      raise errors.ConfigError(
-        f'The metric {learner.loss_name!r} depends on no weight that its learner trains. '
-        'Layers must read their weights from `theta`.'
-      )
-    if scale is not None:
-      dense = {path: grad / scale for path, grad in dense.items()}
+    (loss, weight), seed = Loss(learner, metrics), scale
+    if share:
+      factor, weight = share(weight)
+      seed = factor if scale is None else factor * scale
+    found = tape.gradient(loss, {w.path: state[w.path] for w in learner.weights}, seed)
+    dense = {k: Unscaled(grad, scale) for k, grad in found.items() if grad is not None}
+    RequireGradients(learner, dense)
     grads[learner.params.name] = Mean(dense, weight)
+  return Contribute(grads, metrics, updates)
+
+
+def Loss(learner: optim.Learner, metrics: Pairs) -> tuple[tf.Tensor, tf.Tensor]:
+  if learner.loss_name not in metrics:
+    raise errors.ConfigError(
+      f'The task returns no metric {learner.loss_name!r} to minimise.'
+      + errors.Suggest(learner.loss_name, metrics)
+    )
+  return metrics[learner.loss_name]
+
+
+def Unscaled(grad: Any, scale: tf.Tensor | None) -> tf.Tensor:
+  dense = tf.cast(tf.convert_to_tensor(grad), tf.float32)
+  return dense if scale is None else dense / scale
+
+
+def RequireGradients(learner: optim.Learner, found: Tensors) -> None:
+  if not found:
+    raise errors.ConfigError(
+      f'The metric {learner.loss_name!r} depends on no weight that its learner trains. '
+      'Layers must read their weights from `theta`.'
+    )
+
+
+def Contribute(
+  grads: dict[str, Mean], metrics: Pairs, updates: Tensors
+) -> Contribution:
   means = {name: Mean({'': v}, w) for name, (v, w) in metrics.items()}
   return Contribution(grads, means, Mean(updates, metrics[SAMPLES][0]))
+
+
+def Weighted(mean: Mean) -> Mean:
+  """Returns float32 sums in the place of means, so that those of parts can be added."""
+  values, weight = mean  # A part that is all padding may hold 0/0.
+  sums = {k: tf.cast(x, tf.float32) * weight for k, x in values.items()}
+  return Mean({k: tf.where(weight > 0, x, 0.0) for k, x in sums.items()}, weight)
+
+
+def Averaged(sums: Mean) -> Mean:
+  """Undoes `Weighted`."""
+  values, weight = sums
+  return Mean({k: tf.math.divide_no_nan(x, weight) for k, x in values.items()}, weight)
 
 
 def Combine(parts: Sequence[Contribution]) -> Contribution:

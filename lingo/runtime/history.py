@@ -25,6 +25,19 @@ def ReadRecords(path: pathlib.Path) -> list[Record]:
   return [r for r in records if isinstance(r, dict) and isinstance(r.get('step'), int)]
 
 
+def Latest(path: pathlib.Path, after: int) -> dict[str, Record]:
+  """Returns the newest metrics of each data set that has any from after a step."""
+  return {
+    record['dataset']: {
+      name: math.nan if value is None else value
+      for name, value in record.items()
+      if name not in ('step', 'dataset', 'seconds')
+    }
+    for record in ReadRecords(path)
+    if record['step'] > after
+  }
+
+
 def Finite(values: Mapping[str, Any]) -> Record:
   """Returns `values` as strict JSON has them: null for NaN and infinity."""
   return {
@@ -104,6 +117,22 @@ class History:
   def close(self) -> None:
     while self._writers:
       self._writers.popitem()[1].close()
+
+
+class Unwritten(History):
+  """The same records in memory only, for a worker that is not the chief."""
+
+  def Rewind(self, step: int) -> None:
+    self.records = [r for r in self.records if r['step'] <= step]
+
+  def Add(self, step: int, dataset: str, values: Mapping[str, float]) -> None:
+    self.records.append({'step': step, 'dataset': dataset} | Finite(values))
+
+  def SetHyperparameters(self, experiment: config.Params) -> None:
+    pass
+
+  def AddScalars(self, folder: str, step: int, values: Mapping[str, float]) -> None:
+    pass
 
 
 def _RewindEvents(path: pathlib.Path, step: int) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from lingo import errors
 from lingo.config import stored
 from lingo.runtime import changes, checkpoints, growth, inspection, run_directory
+from lingo.runtime.parallel import layout
 from lingo.runtime.run import Run
 
 _log = logging.getLogger(__name__)
@@ -42,7 +43,9 @@ def Prepare(run: Run, allow_changes: bool) -> None:
   if reason := inputs['train'].inexact_reason:
     _log.warning(reason)
   info.assets = _AssetDigests(directory)
-  info.plan = _Plan(run, before.plan if before and is_resuming else {})
+  info.plan = _Plan(
+    run, layout.StageCount(models[-1]), before.plan if before and is_resuming else {}
+  )
   directory.Write(run.config, info)
   directory.WriteText('model_analysis.txt', inspection.VariableTable(models[-1]))
 
@@ -96,8 +99,9 @@ def _CheckChanges(run: Run, before: run_directory.RunInfo, allow_changes: bool) 
     _log.info('\n'.join(['Resuming with changes:', *serious, *harmless]))
 
 
-def _Plan(run: Run, before: dict[str, Any]) -> dict[str, Any]:
-  plan = dict(run.config.task.train.plan.IterParams())
+def _Plan(run: Run, stages: int, before: dict[str, Any]) -> dict[str, Any]:
+  plan = dict(run.config.task.train.plan.IterParams()) | {'stages': stages}
+  del plan['stall_seconds']  # It has no bearing on the result.
   cores = os.sched_getaffinity(0) if hasattr(os, 'sched_getaffinity') else None
   plan['cores'] = len(cores) if cores else os.cpu_count()
   plan['xla_flags'] = os.environ.get('XLA_FLAGS', '')

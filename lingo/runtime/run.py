@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lingo import config, core, errors
@@ -152,14 +152,23 @@ class Run:
       f'step: {", ".join(map(str, steps)) or "none is saved yet"}.'
     )
 
-  def Load(self, checkpoint: checkpoints.Checkpoint | None, training: bool) -> Position:
-    """Builds the model of a checkpoint's stage from it; for None, the initial model."""
+  def Load(
+    self,
+    checkpoint: checkpoints.Checkpoint | None,
+    training: bool,
+    place: Callable[[live_model.LiveModel], None] = lambda model: None,
+  ) -> Position:
+    """Builds the model of a checkpoint's stage from it; for None, the initial model.
+
+    `place` sees the model before its variables are made.
+    """
     index = checkpoint.stage if checkpoint else 0
     if index >= len(self.stages):
       raise errors.ConfigError(
         f'The checkpoint is of stage {index}, which the config lacks.'
       )
     model = self.Build(self.stages[index] if training else self.stages[index].Plain())
+    place(model)
     if checkpoint is None:
       checkpoint = checkpoints.Checkpoint(0, warm_start.InitialValues(model), {})
     model.Load(checkpoint, training)

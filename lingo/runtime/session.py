@@ -21,6 +21,7 @@ from lingo.runtime import (
   signatures,
   training,
 )
+from lingo.runtime.parallel import cluster, launcher, plan
 from lingo.runtime.run import Choice, Position, Run
 
 _FOLLOW_POLL_SECONDS = 1.0
@@ -69,8 +70,9 @@ class Session:
     self._trainer: training.Trainer | None = None
     self._loaded: tuple[Position, evaluation.Evaluator] | None = None
     self._signatures: signatures.Signatures | None = None
+    plan.ReserveDevices(self._run.config.task.train.plan)
     for stage in self._run.stages:  # Finds most mistakes before anything is written.
-      self._run.Build(stage)
+      plan.Check(self._run.Build(stage))
 
   def __repr__(self) -> str:
     return f'<Session of {self._run.info.experiment} in {self.logdir}>'
@@ -109,24 +111,25 @@ class Session:
       The last metrics that this call measured, by data set.
     """
     run = self._run
+    team, settings = cluster.Join(), run.config.task.train.plan
+    if team.count > 1:
+      settings.workers = team.count
     if max_steps is not None:
       run.config.task.train.max_steps = max_steps
-      run.Build(run.stages[0])
-    with run.directory.Locked():
-      preparation.Prepare(run, self._allow_changes)
-      trainer, self._trainer, self._loaded, self._signatures = (
-        self._trainer,
-        None,
-        None,
-        None,
-      )
+    plan.Check(run.Build(run.stages[0]))
+    with team.Watching(settings.stall_seconds), contextlib.ExitStack() as stack:
+      with team.Patiently():
+        if team.is_chief:
+          stack.enter_context(run.directory.Locked())
+          preparation.Prepare(run, self._allow_changes)
+      trainer, self._trainer = self._trainer, None
+      self._loaded = self._signatures = None
       newest = max(checkpoints.Steps(run.directory.train), default=0)
-      if trainer is None or trainer.position.step != newest:
-        saved = checkpoints.ReadLatest(run.directory.train, repair=True)
-        if saved:
-          _log.info(f'Resuming from step {saved.step}.')
-        trainer = training.Trainer(run, run.Load(saved, training=True))
-        del saved
+      if settings.workers > team.count:
+        launcher.Launch(run.directory, settings, profile)
+        return history.Latest(run.directory.metrics, after=newest)
+      if trainer is None or trainer.position.step != newest or team.count > 1:
+        trainer = training.Resume(run, team)
       trainer.Train(profile)
     self._trainer = trainer
     return trainer.latest

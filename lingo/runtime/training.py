@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import logging
+import signal
 import time
 
 from lingo import data, errors
@@ -20,6 +21,7 @@ from lingo.runtime import (
   saver,
   update,
 )
+from lingo.runtime.parallel import cluster, layout
 from lingo.runtime.run import Position, Run
 from lingo.runtime.step import TrainStep
 
@@ -30,8 +32,25 @@ def _IsDue(step: int, interval: int | None) -> bool:
   return bool(interval) and step % (interval or 1) == 0
 
 
+def Resume(run: Run, team: cluster.Team) -> 'Trainer':
+  """Returns a trainer at the newest whole checkpoint, or at the start."""
+  folder = run.directory.train
+  with team.Patiently():
+    saved = checkpoints.ReadLatest(folder, repair=True) if team.is_chief else None
+  step = team.Gather(saved and saved.step)[0]
+  if step is not None:
+    _log.info(f'Resuming from step {step}.')
+  with team.Patiently():
+    if not team.is_chief:
+      run.directory.ReadInfo()  # Fails unless this worker sees the chief's directory.
+      saved = None if step is None else run.ReadCheckpoint(step)
+    return Trainer(run, run.Load(saved, True, layout.PlaceWeights), team)
+
+
 class Trainer:
   """Takes a run from a position to its last step. The caller holds the lock.
+
+  Every worker of a team runs one, and only the chief's writes.
 
   Attributes:
     position: Where the run stands. A new stage replaces its model.
@@ -39,15 +58,15 @@ class Trainer:
     input_wait: The seconds that steps have waited for their batches.
   """
 
-  def __init__(self, run: Run, position: Position) -> None:
-    self._run = run
+  def __init__(self, run: Run, position: Position, team: cluster.Team) -> None:
+    self._run, self._team = run, team
     self.latest: dict[str, dict[str, float]] = {}
     self.input_wait = 0.0
     self._Adopt(position)
 
   def _Adopt(self, position: Position) -> None:
     self.position = position
-    self._step = TrainStep(position.model)
+    self._step = TrainStep(position.model, self._team)
     self.evaluator = evaluation.Evaluator(self._run, position.model)
 
   def Train(self, profile: tuple[int, int] | None = None) -> None:
@@ -56,10 +75,15 @@ class Trainer:
     model = self.position.model
     model.stage = run.stages[model.stage.index]  # Its end follows `max_steps`.
     steps = range(self.position.step, self._last_step)
-    self._profiler = profiling.Profiler(run.directory.train, profile, steps)
-    self._history = history.History(run.directory)
-    self._history.Rewind(self.position.step)
-    self._history.SetHyperparameters(run.config)
+    is_chief = self._team.is_chief
+    with self._team.Patiently():
+      span = profile if is_chief else None
+      self._profiler = profiling.Profiler(run.directory.train, span, steps)
+      self._history = (history.History if is_chief else history.Unwritten)(
+        run.directory
+      )
+      self._history.Rewind(self.position.step)
+      self._history.SetHyperparameters(run.config)
     self._saver = saver.Saver(run.directory.train, train)
     self._saved_step = max(checkpoints.Steps(run.directory.train), default=None)
     self._saved_at = time.monotonic()
@@ -73,9 +97,11 @@ class Trainer:
         if self.position.step >= self.position.model.stage.end:
           self._Grow()
         self._TrainStage()
-      self._Save()
-      self._saver.Wait()
-      if self._signals:
+      with self._team.Patiently():
+        self._Save()
+        self._saver.Wait()
+      if self._IsInterrupted():
+        self._signals.append(signal.SIGTERM)  # In case only another worker had one.
         _log.info(
           f'Interrupted. Step {self.position.step} is saved; run again to resume.'
         )
@@ -94,7 +120,7 @@ class Trainer:
       while position.step < end and not self._ShouldStop():
         self._profiler.Before(position.step)
         start = time.monotonic()
-        delivery = deliveries.Next(give_up=lambda: self._signals)
+        delivery = deliveries.Next(give_up=self._IsInterrupted)
         if delivery is None:
           break
         metrics = self._step(position.step, delivery.batch, delivery.variable_filter)
@@ -125,6 +151,7 @@ class Trainer:
   def _Grow(self) -> None:
     old, saved = self.position.model, self.position.ToCheckpoint()
     new = self._run.Build(self._run.stages[old.stage.index + 1])
+    layout.PlaceWeights(new)
     new.Load(growth.Grow(old, saved, new), training=True)
     state = {k: v for k, v in saved.state.items() if k != 'early_stop'}
     if new.stage.task.input.file_datasource != old.stage.task.input.file_datasource:
@@ -157,7 +184,7 @@ class Trainer:
       )
 
   def _RecordPlan(self) -> None:
-    if self._run.info.plan['xla'] != self._step.xla:
+    if self._team.is_chief and self._run.info.plan['xla'] != self._step.xla:
       self._run.info.plan['xla'] = self._step.xla
       self._run.directory.WriteInfo(self._run.info)
 
@@ -196,9 +223,8 @@ class Trainer:
     ]
     datasets = self._run.PeriodicDatasets() if due else []
     for dataset in datasets:
-      scores = {
-        k: v for job in due for k, v in job(dataset, step, self._history).items()
-      }
+      found = [job(dataset, step, self._history, self._team) for job in due]
+      scores = {name: value for some in found for name, value in some.items()}
       self._Record('train (all)' if dataset == 'train' else dataset, scores)
       _log.info(f'step {step}  {dataset}:  {progress.FormatMetrics(scores)}')
       if len(due) == sum(bool(n) for _, n, _ in jobs) and p.best_metric not in scores:
@@ -231,11 +257,14 @@ class Trainer:
   def _HasStoppedEarly(self) -> bool:
     return HasStoppedEarly(self._run, self.position)
 
+  def _IsInterrupted(self) -> bool:
+    return self._team.Stops(bool(self._signals))
+
   def _ShouldStop(self) -> bool:
-    return bool(self._signals) or self._HasStoppedEarly()
+    return self._IsInterrupted() or self._HasStoppedEarly()
 
   def _Save(self) -> None:
-    if self._saved_step == self.position.step:
+    if self._saved_step == self.position.step or not self._team.is_chief:
       return
     ranked = history.Scores(self._history.records, self._run.config.task.eval)
     keep = {stage.end for stage in self._run.stages[:-1]}

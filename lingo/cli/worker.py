@@ -1,0 +1,42 @@
+"""One process of `lingo train --workers=N`. The launcher runs it; it is no command."""
+
+import os
+import sys
+import threading
+
+from lingo import startup
+
+_JOIN_SECONDS = 50
+
+
+def _EndWithLauncher() -> None:
+  os.read(0, 1)
+  os._exit(1)
+
+
+def _Work(logdir: str, *span: str) -> int:
+  startup.TuneProcess()
+  from lingo.runtime import run, training
+  from lingo.runtime.parallel import cluster
+
+  try:
+    team = cluster.Join(_JOIN_SECONDS)
+    opened = run.Run(logdir)
+    with team.Watching(opened.config.task.train.plan.stall_seconds):
+      profile = (int(span[0]), int(span[1])) if span else None
+      training.Resume(opened, team).Train(profile)
+  except cluster.LostWorker as e:
+    print(e, file=sys.stderr)
+    return cluster.LOST
+  return 0
+
+
+def Main() -> None:
+  threading.Thread(target=_EndWithLauncher, daemon=True).start()
+  status = startup.RunCommand(lambda: _Work(*sys.argv[1:]))
+  if status:
+    os._exit(status)  # TensorFlow's own shutdown would wait for the other workers.
+
+
+if __name__ == '__main__':
+  Main()

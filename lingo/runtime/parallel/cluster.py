@@ -1,0 +1,264 @@
+"""The workers of a job: this process alone, or the cluster that TF_CONFIG describes.
+
+Every exchange has a deadline, so a dead or stalled worker ends the job. Work that may
+take one worker longer than that runs under `Patiently`.
+"""
+
+import atexit
+import contextlib
+import functools
+import json
+import logging
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+import tensorflow as tf
+
+from lingo import errors
+from lingo.runtime.gradients import Mean
+from lingo.runtime.parallel import devices
+
+LOST = 75  # The exit status of a worker that has lost a peer: EX_TEMPFAIL.
+_STOP = 'workers that want to stop'
+_BEAT_SECONDS = 0.5
+
+_log = logging.getLogger(__name__)
+
+
+class LostWorker(errors.RunError):
+  """Another worker has died, failed or stalled."""
+
+
+class Team:
+  """A job of one process, and the base of `Cluster`."""
+
+  index, count = 0, 1
+  options: Any = None
+
+  @property
+  def is_chief(self) -> bool:
+    return self.index == 0
+
+  def Strategy(self, replicas: int) -> Any:
+    """Returns the strategy over this many devices of each worker."""
+    # Collectives, the default, allow a process only one size of group.
+    reduction = None if devices.HasGpus() else tf.distribute.ReductionToOneDevice()
+    return tf.distribute.MirroredStrategy(devices.Names(replicas), reduction)
+
+  def Reduce(self, strategy: Any, per_replica: Any) -> tf.Tensor:
+    return strategy.reduce('SUM', per_replica, axis=None)
+
+  def Sum(self, x: tf.Tensor) -> tf.Tensor:
+    return x
+
+  def Gather(self, value: Any) -> list[Any]:
+    """Returns the JSON data that each worker gives."""
+    return [value]
+
+  def Patiently(self) -> contextlib.AbstractContextManager[None]:
+    """A block, with no exchange in it, that ends when all have finished theirs."""
+    return contextlib.nullcontext()
+
+  def Watching(self, stall_seconds: float) -> contextlib.AbstractContextManager[None]:
+    """A block in which the workers work together."""
+    return contextlib.nullcontext()
+
+  def Stops(self, wants_to: bool) -> bool:
+    """Whether to stop now. A cluster votes during a step, so that all stop after it."""
+    return wants_to
+
+  def Votes(self) -> dict[str, Mean]:
+    """Metrics for a step to reduce with its own, and then to give to `CountVotes`."""
+    return {}
+
+  def CountVotes(self, metrics: dict[str, float]) -> None:
+    """Takes the votes out of a step's metrics."""
+
+
+class Cluster(Team):
+  def __init__(self, strategy: Any, index: int, count: int) -> None:
+    self._strategy, self.index, self.count = strategy, index, count
+    self._vote = tf.Variable(0.0, trainable=False)
+    self._has_agreed = False
+
+  def Strategy(self, replicas: int) -> Any:
+    if (found := len(self._strategy.extended.worker_devices)) != replicas:
+      raise errors.ConfigError(
+        f'Worker {self.index} has {found} devices, each of which is a replica. Give '
+        f'--replicas={found}, or set CUDA_VISIBLE_DEVICES.'
+      )
+    return self._strategy
+
+  def Reduce(self, strategy: Any, per_replica: Any) -> tf.Tensor:
+    home = strategy.extended.worker_devices[0]
+    total = strategy.extended.reduce_to('SUM', per_replica, home, self.options)
+    return strategy.experimental_local_results(total)[0]
+
+  def Sum(self, x: tf.Tensor) -> tf.Tensor:
+    local = len(self._strategy.extended.worker_devices)
+    terms = self._strategy.experimental_distribute_values_from_function(
+      lambda replica: (
+        tf.zeros_like(x) if replica.replica_id_in_sync_group % local else x
+      )
+    )
+    return self.Reduce(self._strategy, terms)
+
+  def Gather(self, value: Any) -> list[Any]:
+    text = np.frombuffer(json.dumps(value).encode(), np.uint8)
+    sizes = self._Stack(np.array(len(text)))
+    rows = self._Stack(np.pad(text, (0, sizes.max() - len(text)), constant_values=32))
+    return [json.loads(row.astype(np.uint8).tobytes()) for row in rows]
+
+  def _Stack(self, mine: np.ndarray) -> np.ndarray:
+    rows = np.zeros((self.count, *mine.shape), np.int64)
+    rows[self.index] = mine
+    return self.Sum(tf.constant(rows)).numpy()
+
+  @contextlib.contextmanager
+  def Patiently(self) -> Iterator[None]:
+    done, has_failed = threading.Event(), threading.Event()
+    failed: list[int] = []
+
+    def Beat() -> None:
+      try:
+        while True:
+          is_busy = not done.wait(_BEAT_SECONDS)
+          states = self._Stack(np.array([is_busy, has_failed.is_set()]))
+          failed.extend(np.flatnonzero(states[:, 1]))
+          if failed or not states[:, 0].any():
+            return
+      except tf.errors.OpError as e:  # The main thread may be busy for hours.
+        _Abandon(self._Describe(e))
+
+    beats = threading.Thread(target=Beat, name='lingo-heartbeat', daemon=True)
+    beats.start()
+    try:
+      yield
+    except BaseException:
+      has_failed.set()
+      raise
+    finally:
+      done.set()
+      beats.join()
+    if failed:
+      raise LostWorker(f'Worker {failed[0]} has failed; its log says why.')
+
+  @contextlib.contextmanager
+  def Watching(self, stall_seconds: float) -> Iterator[None]:
+    self.options = tf.distribute.experimental.CommunicationOptions(
+      timeout_seconds=stall_seconds
+    )
+    self._has_agreed = False
+    self._vote.assign(0.0)
+    try:
+      yield
+    except tf.errors.OpError as e:
+      if 'collective' not in e.message.lower():
+        _ExitAtOnce(1)
+        raise
+      _ExitAtOnce(1)
+      raise LostWorker(self._Describe(e)) from None
+    except Exception as e:
+      _ExitAtOnce(2 if isinstance(e, errors.UserError) else 1)
+      raise
+
+  def _Describe(self, error: tf.errors.OpError) -> str:
+    what = 'has died or lost its connection'
+    if isinstance(error, tf.errors.DeadlineExceededError):
+      seconds = self.options.timeout_seconds
+      what = f'has stalled for {seconds:g} s (task.train.plan.stall_seconds)'
+    return (
+      f'Worker {self.index} stops, since another worker {what}. Start all workers again '
+      'to resume from the last checkpoint.'
+    )
+
+  def Stops(self, wants_to: bool) -> bool:
+    if wants_to:
+      self._vote.assign(1.0)
+    return self._has_agreed
+
+  def Votes(self) -> dict[str, Mean]:
+    return {_STOP: Mean({'': self._vote.read_value()}, tf.ones([]))}
+
+  def CountVotes(self, metrics: dict[str, float]) -> None:
+    self._has_agreed = metrics.pop(_STOP) > 0
+
+
+def _Exit(status: int) -> NoReturn:
+  sys.stdout.flush()
+  sys.stderr.flush()
+  os._exit(status)
+
+
+def _ExitAtOnce(status: int) -> None:
+  """At exit, skips TensorFlow's own shutdown, which would wait for the other workers."""
+  atexit.register(_Exit, status)
+
+
+def _Abandon(message: str) -> NoReturn:
+  print(f'Error: {message}', file=sys.stderr)
+  _Exit(LOST)
+
+
+def Membership() -> tuple[int, int]:
+  """Returns this process's index and the number of workers, from TF_CONFIG."""
+  text = os.environ.get('TF_CONFIG', '').strip()
+  try:
+    given = json.loads(text or '{}')
+    jobs = given.get('cluster') or {}
+    if not jobs:
+      return 0, 1
+    tasks = [
+      (job, i) for job in ('chief', 'worker') for i, _ in enumerate(jobs.get(job, []))
+    ]
+    index = tasks.index((given['task']['type'], int(given['task']['index'])))
+    is_valid = jobs.keys() <= {'chief', 'worker', 'evaluator'} and all(
+      isinstance(found, list) and all(':' in address for address in found)
+      for found in jobs.values()
+    )
+  except (ValueError, LookupError, TypeError, AttributeError):
+    is_valid = False
+  if not is_valid:
+    raise errors.ConfigError(
+      'TF_CONFIG must list workers (and at most a chief) and name this one among them, as '
+      'in {"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", '
+      f'"index": 0}}}}. It is {text[:300]}'
+    )
+  return index, len(tasks)
+
+
+_joined: list[Cluster] = []
+
+
+def Join(patience_seconds: float = 600) -> Team:
+  """Returns the team of this process. The first call waits for the other workers."""
+  index, count = Membership()
+  if count == 1:
+    return Team()
+  if not _joined:
+    if index:
+      logging.getLogger('lingo').setLevel(logging.ERROR)
+    _log.info(f'Waiting for all {count} workers.')
+    late = f'Not all {count} workers have joined after {patience_seconds:g} s.'
+    timer = threading.Timer(patience_seconds, functools.partial(_Abandon, late))
+    timer.start()
+    try:
+      strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    except RuntimeError:
+      raise errors.ConfigError(
+        'It is too late to join the cluster of TF_CONFIG: TensorFlow has already run an '
+        'op. Call Session.Train first, or use `lingo train`.'
+      ) from None
+    except tf.errors.OpError as e:
+      raise LostWorker(
+        f'Worker {index} cannot join the cluster. Is its port free? '
+        + e.message.partition('\n')[0]
+      ) from None
+    finally:
+      timer.cancel()
+    _joined.append(Cluster(strategy, index, count))
+  return _joined[0]

@@ -1,0 +1,60 @@
+"""Reads `task.train.plan`: checks how its fields combine, and chooses the way to run."""
+
+import logging
+
+import tensorflow as tf
+
+from lingo import config, core, errors
+from lingo.core import context
+from lingo.runtime import flops, live_model
+from lingo.runtime.parallel import accumulation, cluster, devices, layout, pipeline
+from lingo.runtime.parallel.replicas import Replicas
+
+
+def ReserveDevices(plan: config.Params) -> None:
+  """Call it before a model is built, since a layer's `__init__` may start TensorFlow."""
+  counts = (n if isinstance(n, int) else 1 for n in (plan.replicas, plan.stages))
+  devices.Reserve(max(counts))
+
+
+def Check(model: live_model.LiveModel) -> None:
+  """Refuses the modes that do not combine."""
+  plan = model.task.params.train.plan
+  if layout.IsPlaced(model):
+    for name in 'replicas', 'workers', 'lanes':
+      if plan.Get(name) > 1:
+        raise errors.ConfigError(
+          f'Pipeline stages and placement do not combine with --{name}={plan.Get(name)}. '
+          f'Give --{name}=1, or --stages=1 to run the model whole on each device.'
+        )
+    devices.Reserve(max(2, layout.StageCount(model)))
+  if plan.replicas > 1 and plan.workers > 1 and not devices.HasGpus():
+    raise errors.ConfigError(
+      '--replicas and --workers combine only on GPUs: on a CPU, TensorFlow gives each '
+      f'worker one replica. Give --workers={plan.replicas * plan.workers} --replicas=1.'
+    )
+
+
+def ChooseWay(
+  model: live_model.LiveModel, xla: bool, team: cluster.Team
+) -> accumulation.Way:
+  plan = model.task.params.train.plan
+  Check(model)
+  if layout.IsPlaced(model):
+    return pipeline.Pipeline(model, xla)
+  if plan.replicas * team.count > 1:
+    return Replicas(model, xla, team)
+  if plan.microbatches * plan.lanes > 1:
+    return accumulation.Accumulation(model, xla)
+  return accumulation.Whole(model, xla)
+
+
+def NoteUnusedPlacement(model: live_model.LiveModel, step: tf.Graph) -> None:
+  """`with` blocks show only in a trace, which is too late for them to choose the way."""
+  if model.task.params.train.plan.stages is None and not layout.IsPlaced(model):
+    found = {core.PlacementOf(op) for op in flops.Operations(step)}
+    if found - {context.Placement()}:
+      count = max(2, 1 + max(p.stage or 0 for p in found))
+      logging.getLogger(__name__).warning(
+        f'The `with Placed` blocks have no effect without --stages={count}.'
+      )

@@ -1,0 +1,175 @@
+"""Jobs of several processes, in a loopback-only network namespace where one can be made."""
+
+import contextlib
+import json
+import os
+import pathlib
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+import parallel_toys
+import toys
+from lingo.runtime import checkpoints, history
+from parallel_toys import Last, Plan
+
+pytestmark = pytest.mark.slow
+
+_LONG = {'task.train.max_steps': 300, 'task.train.save_interval_steps': 10}
+_LONG |= {'task.train.save_max_to_keep': 0, 'task.train.learning_rate': 0.001}
+
+
+@pytest.fixture(scope='module')
+def isolated():
+  """What to put before a command, to run it in the namespace."""
+  hold = ['unshare', '-rn', 'sh', '-c', 'ip link set lo up && echo up && exec cat']
+  if not all(map(shutil.which, ('unshare', 'nsenter', 'ip'))):
+    yield []
+    return
+  with subprocess.Popen(hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+    enter = ['nsenter', '-t', str(holder.pid), '-U', '-n', '--preserve-credentials']
+    yield enter if holder.stdout.readline() else []
+
+
+@pytest.fixture(scope='module')
+def start(isolated):
+  """Starts `lingo train`, with its messages in `process.log`."""
+  started = []
+
+  def Start(logdir, changes=(), model=None, *flags, **env):
+    command = [*isolated, sys.executable, '-m', 'lingo', 'train', f'--logdir={logdir}']
+    command += [f'--set={key}={value}' for key, value in dict(changes).items()]
+    command += [f'--model={model}', *flags] if model else flags
+    log = logdir.with_name(f'{len(started)}.log')
+    env = os.environ | {'PYTHONPATH': str(pathlib.Path(toys.__file__).parent)} | env
+    with log.open('w') as file:
+      started.append(subprocess.Popen(command, stdout=file, stderr=file, env=env))
+    started[-1].log = log
+    return started[-1]
+
+  yield Start
+  for process in started:
+    process.kill()
+    process.wait()
+
+
+def Finish(process, status=0, seconds=240):
+  assert process.wait(seconds) == status, process.log.read_text()
+  return process.log.read_text()
+
+
+def WaitForStep(process, logdir, step):
+  while max(checkpoints.Steps(logdir / 'train'), default=0) < step:
+    assert process.poll() is None, process.log.read_text()
+    time.sleep(0.005)
+
+
+def Workers(process):
+  return list(
+    map(int, re.findall(r'processes (\d+), (\d+)', process.log.read_text())[-1])
+  )
+
+
+def Records(logdir):
+  return [r | {'seconds': 0} for r in history.ReadRecords(logdir / 'metrics.jsonl')]
+
+
+@pytest.fixture(scope='module')
+def undisturbed(tmp_path_factory, start):
+  logdir = tmp_path_factory.mktemp('undisturbed') / 'run'
+  Finish(start(logdir, _LONG, 'toys.Line', '--workers=2'))
+  return logdir
+
+
+@pytest.mark.parametrize('name', ['Lm', 'Mt'])
+def test_thirty_steps_equal_one_device(tmp_path, texts, start, name):
+  changes = {'task.train.max_steps': 30} | Plan(xla=name == 'Lm')
+  logdir, flags = tmp_path / 'two', ('--workers=2', f'--datadir={texts}')
+  Finish(start(logdir, changes, f'parallel_toys.{name}', *flags))
+  toys.Trained(tmp_path / 'one', changes, getattr(parallel_toys, name), datadir=texts)
+  for dataset in 'train', 'dev':
+    expected = Last(tmp_path / 'one', dataset)['loss']
+    assert Last(logdir, dataset)['loss'] == pytest.approx(expected, rel=1e-3)
+  assert json.loads((logdir / 'run.json').read_text())['plan']['workers'] == 2
+
+
+def test_a_killed_worker_and_an_interrupt_change_no_bit(tmp_path, start, undisturbed):
+  logdir = tmp_path / 'run'
+  job = start(logdir, _LONG, 'toys.Line', '--workers=2')
+  WaitForStep(job, logdir, 20)
+  os.kill(Workers(job)[1], signal.SIGKILL)
+  WaitForStep(job, logdir, 150)
+  job.terminate()
+  log = Finish(job, 128 + signal.SIGTERM)
+  assert 'Worker 1 has died (Killed). Restarting all workers from step' in log
+  assert f'Step {checkpoints.Steps(logdir / "train")[-1]} is saved' in log
+  Finish(start(logdir))
+  toys.AssertSameBits(toys.Saved(logdir), toys.Saved(undisturbed))
+  assert Records(logdir) == Records(undisturbed)
+
+
+def test_a_stalled_worker_is_restarted(tmp_path, start, undisturbed):
+  logdir, changes = tmp_path / 'run', _LONG | Plan(workers=2, stall_seconds=8)
+  model, marker = 'parallel_toys.FaultyLine', str(tmp_path / 'stalled')
+  log = Finish(start(logdir, changes, model, STALLED=marker))
+  assert 'Worker 1 has stalled. Restarting all workers from step 20' in log
+  toys.AssertSameBits(toys.Saved(logdir), toys.Saved(undisturbed))
+
+
+@pytest.mark.parametrize('workers', [1, 3])
+def test_another_number_of_workers_resumes(tmp_path, start, undisturbed, workers):
+  logdir = shutil.copytree(undisturbed, tmp_path / 'run')
+  for step in range(280, 301, 10):
+    checkpoints.Delete(logdir / 'train', step)
+  assert 'Resuming from step 270' in Finish(start(logdir, Plan(workers=workers)))
+  toys.AssertClose(toys.Weights(logdir), toys.Weights(undisturbed))
+  assert Last(logdir, 'dev') == pytest.approx(Last(undisturbed, 'dev'), rel=1e-4)
+
+
+def Cluster(start, logdir, changes, model):
+  with contextlib.ExitStack() as stack:
+    held = [stack.enter_context(socket.create_server(('127.0.0.1', 0))) for _ in 'ab']
+    jobs = {'worker': [f'127.0.0.1:{server.getsockname()[1]}' for server in held]}
+  configs = ({'cluster': jobs, 'task': {'type': 'worker', 'index': i}} for i in (0, 1))
+  return [start(logdir, changes, model, TF_CONFIG=json.dumps(c)) for c in configs]
+
+
+def test_a_cluster_shares_batch_norm_shampoo_and_evaluation(tmp_path, start):
+  changes = {
+    'task.train.optimizer': 'DistributedShampoo',
+    'task.train.freeze': [
+      'first.b'
+    ],  # Batch norm leaves only rounding in its gradient.
+    'task.eval.decode_interval_steps': 3,
+    'task.eval.samples_per_summary': 5,  # Less than a batch: one worker gets none.
+    'input.batch_size': 7,
+  }
+  one = toys.Trained(tmp_path / 'one', changes, parallel_toys.NormedLine).logdir
+  two = tmp_path / 'two'
+  logs = list(map(Finish, Cluster(start, two, changes, 'parallel_toys.NormedLine')))
+  toys.AssertClose(toys.Weights(two), toys.Weights(one), 1e-3)
+  assert Last(two, 'dev') == pytest.approx(Last(one, 'dev'), rel=1e-3)
+  assert len(Records(two)) == len(Records(one))
+  assert len(list(two.rglob('events.*'))) == len(list(one.rglob('events.*')))
+  assert 'is at step 6' in logs[0] and logs[1] == ''
+
+
+@pytest.mark.parametrize('fault', [signal.SIGKILL, signal.SIGSTOP])
+def test_a_lost_worker_ends_a_cluster_with_a_message(tmp_path, start, fault):
+  changes = _LONG | {'task.train.max_steps': 10**6} | Plan(stall_seconds=8)
+  chief, other = Cluster(start, tmp_path / 'run', changes, 'toys.Line')
+  WaitForStep(chief, tmp_path / 'run', 10)
+  other.send_signal(fault)
+  assert 'Worker 0 stops, since another worker has' in Finish(chief, 1, seconds=60)
+
+
+def test_a_failing_model_is_not_restarted(tmp_path, start):
+  changes = {'input.poisoned_steps': [1, 2, 3, 4, 5]} | Plan(workers=2)
+  log = Finish(start(tmp_path / 'run', changes, 'toys.Line'), 1)
+  assert 'The input feature x is not finite' in log and 'Restarting' not in log
