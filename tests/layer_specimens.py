@@ -1,6 +1,7 @@
 """A specimen of each public layer. A `name` tells apart those of one class."""
 
 import numpy as np
+import tensorflow as tf
 
 from lingo import layers
 from lingo.core import NestedMap
@@ -29,6 +30,19 @@ _CONFORMER = {
 }
 _POOL = {'window_shape': (3, 2), 'window_stride': (1, 2)}
 
+
+def _KerasModel():
+  import keras
+
+  return keras.Sequential(
+    [
+      keras.layers.Dense(3, 'tanh', kernel_regularizer='l2'),
+      keras.layers.BatchNormalization(momentum=0.5),
+      keras.layers.Dropout(0.3),
+    ]
+  )
+
+
 SPECIMENS = [
   Specimen(P(layers.BatchNormLayer, dim=4, decay=0.5), X, PAD),
   Specimen(
@@ -53,6 +67,18 @@ SPECIMENS = [
   ),
   Specimen(P(layers.DepthwiseConv1DLayer, input_dim=4, kernel_size=4), X, PAD),
   Specimen(P(layers.DropoutLayer, keep_prob=0.7), X),
+  Specimen(P(layers.KerasLayer, make=_KerasModel, input_shapes=[(None, None, 4)]), X),
+  Specimen(P(layers.LoraProjectionLayer, input_dim=4, output_dim=3, rank=2), X),
+  Specimen(
+    P(
+      layers.LoraMultiHeadedProjectionLayer,
+      input_dim=4,
+      num_heads=2,
+      dim_per_head=3,
+      rank=2,
+    ),
+    X,
+  ),
   Specimen(P(layers.FCLayer, input_dim=4, output_dim=3), X, Paddings('B', 'T', 1)),
   Specimen(
     P(layers.FeedForwardNet, input_dim=4, hidden_layer_dims=[5, 3], activation='TANH'),
@@ -152,4 +178,38 @@ SPECIMENS = [
   ),
   Specimen(P(layers.TransformerFeedForwardLayer, input_dim=4, hidden_dim=6), X, PAD),
   Specimen(P(layers.TransformerLayer, **_TRANSFORMER), X, PAD),
+]
+
+_B = layers.Builder.Params().Instantiate()
+_ATTENTION = {'input_dim': 4, 'hidden_dim': 6, 'num_heads': 2}
+_BIAS = P(layers.RelativeBiasLayer, num_heads=2, num_buckets=4, max_distance=3)
+_FEED_FORWARD = {'input_dim': 4, 'hidden_dim': 6, 'activation': 'SWISH', 'gated': True}
+SPECIMENS += [
+  Specimen(_B.Bias(4, 0.5), X),
+  Specimen(_B.Fn(tf.tanh), X),
+  Specimen(
+    _B.Graph('x -> z', ('x -> y', _B.Dense(4, 4)), ('x, y -> z', _B.Fn(tf.multiply))), X
+  ),
+  Specimen(_B.Par(_B.Dense(4, 2), _B.Bias(4)), X),
+  Specimen(_B.Residual(_B.Dense(4, 4)), X),
+  Specimen(_B.Seq(*[_B.Shared('one', _B.Dense(4, 4))] * 2), X),
+  Specimen(_B.Shared('one', _B.Dense(4, 3)), X),
+  Specimen(_BIAS, np.arange(3, dtype=np.int32), np.arange(5, dtype=np.int32)),
+  Specimen(
+    P(layers.ConvolvedAttention, **_ATTENTION, multi_query=True, rel_bias_tpl=_BIAS),
+    X,
+    SOURCE,
+    SOURCE,
+    SOURCE_PAD,
+  ),
+  Specimen(
+    P(layers.EntmaxSoftmax, input_dim=4, num_classes=6),
+    X,
+    Ids('B', 'T', 1, below=3),
+    class_ids=Ids('B', 'T', 1, below=6),
+  ),
+  Specimen(P(layers.MoeFeedForwardLayer, **_FEED_FORWARD, num_experts=3), X, PAD),
+  Specimen(
+    P(layers.TransformerFeedForwardLayer, name='gated', **_FEED_FORWARD), X, PAD
+  ),
 ]

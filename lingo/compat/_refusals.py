@@ -11,8 +11,9 @@ _ONE_PROCESS = 'A lingo.Session runs the model; `task.train.plan` says how.'
 _MODULES = {
   'attention': 'Use batch_major_attention.',
   'beam_search_helper': 'Use lingo.decoding.',
-  'builder': 'Compose layers with CreateChild.',
-  'builder_layers': 'Compose layers with CreateChild.',
+  'builder': 'Use lingo.layers.Builder.',
+  'builder_layers': 'Use lingo.layers.Builder.',
+  'gshard_builder': 'Use lingo.layers.TransformerBuilder and lm.UniTransformer.',
   'checkpointer': 'A lingo.Session saves and restores.',
   'cluster': _ONE_PROCESS,
   'early_stop': 'Set task.train.early_stop.window and task.eval.best_metric.',

@@ -123,9 +123,16 @@ class FeedForwardNet(core.BaseLayer):
     return value[index]
 
   def FProp(
-    self, theta: core.NestedMap, inputs: tf.Tensor, paddings: tf.Tensor | None = None
+    self,
+    theta: core.NestedMap,
+    inputs: tf.Tensor,
+    paddings: tf.Tensor | None = None,
+    gate: tf.Tensor | None = None,
   ) -> tf.Tensor:
+    """`gate`, if given, multiplies the input of the last projection."""
     x = inputs
     for i, (fc, dropout) in enumerate(zip(self.fc, self.dropout, strict=True)):
+      if gate is not None and fc is self.fc[-1]:
+        x = tf.multiply(*ops.Operands('multiply', x, gate))
       x = dropout.FProp(theta.dropout[i], fc.FProp(theta.fc[i], x, paddings))
     return x

@@ -124,10 +124,15 @@ class SimpleFullSoftmax(core.BaseLayer):
     labels = tf.cast(labels, logits.dtype)
     if p.label_smoothing and not self.do_eval:
       labels = labels * (1 - p.label_smoothing) + p.label_smoothing / p.num_classes
-    log_probs = tf.nn.log_softmax(logits)
+    log_probs, xent = self._Loss(logits, labels)
     return core.NestedMap(
       logits=logits,
       log_probs=log_probs,
       per_example_argmax=tf.argmax(logits, -1, tf.int32),
-      per_example_xent=-tf.reduce_sum(labels * log_probs, -1),
+      per_example_xent=xent,
     )
+
+  def _Loss(self, logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the log probabilities, and each row's loss."""
+    log_probs = tf.nn.log_softmax(logits)
+    return log_probs, -tf.reduce_sum(labels * log_probs, -1)

@@ -52,13 +52,14 @@ def Gate(active: tf.Tensor | None, new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
 def MatrixShape(weight: core.Weight) -> tuple[int, int] | None:
   """Returns the matrix that `weight` acts as, or None for vectors and scalars.
 
-  Attention's [D, N, H] is [D, N * H], and a convolution kernel is [-1, out].
+  Attention's [D, N, H] is [D, N * H]. A convolution kernel, or a stack of experts, is
+  [-1, out].
   """
   shape = weight.shape
   # Attention's biases have rank 2, so rank alone cannot tell.
   if len(shape) < 2 or weight.path.rpartition('.')[2] in ('b', 'bias'):
     return None
-  split = 1 if len(shape) == 3 else -1
+  split = 1 if len(shape) == 3 and 'experts' not in (weight.axes or ()) else -1
   rows, columns = math.prod(shape[:split]), math.prod(shape[split:])
   return (rows, columns) if min(rows, columns) > 1 else None
 

@@ -71,3 +71,17 @@ class Tiny(model.SingleTaskModelParams):
     )
     p.eval.interval_steps = 500
     return p
+
+
+@config.RegisterSingleTaskModel
+class Moe(Tiny):
+  """`Tiny` with experts of half its hidden width, so a token's two cost what it did."""
+
+  NUM_EXPERTS = 8
+
+  def Task(self) -> config.InstantiableParams:
+    p = super().Task()
+    p.stack.hidden_dim //= 2
+    experts = layers.MoeFeedForwardLayer.Params().Set(num_experts=self.NUM_EXPERTS)
+    p.stack.transformer_layer_params_tpl.tr_fflayer_tpl = experts
+    return p

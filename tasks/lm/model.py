@@ -49,7 +49,7 @@ class LanguageModel(model.BaseTask):
     dropout = layers.DropoutLayer.Params().Set(keep_prob=1 - p.input_dropout_prob)
     self.CreateChild('input_dropout', dropout)
     self.CreateChild(
-      'stack', p.stack.Copy().Set(mdl_dim=p.model_dim, mask_self_atten=True)
+      'stack', self._StackParams().Set(mdl_dim=p.model_dim, mask_self_atten=True)
     )
     softmax = p.softmax.Copy().Set(
       input_dim=p.model_dim,
@@ -57,6 +57,9 @@ class LanguageModel(model.BaseTask):
       tied_to='emb.wm' if p.tie_embeddings else '',
     )
     self.CreateChild('softmax', softmax)
+
+  def _StackParams(self) -> config.InstantiableParams:
+    return self.params.stack.Copy()
 
   def _Embed(self, theta: NestedMap, ids: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
     x = self.emb.EmbLookup(theta.emb, ids)
@@ -66,12 +69,15 @@ class LanguageModel(model.BaseTask):
 
   def ComputePredictions(self, theta: NestedMap, input_batch: NestedMap) -> tf.Tensor:
     """Returns the features `[B, T, D]` that the softmax reads."""
-    positions, mask = tf.range(core.GetShape(input_batch.ids)[1])[None], None
+    positions = tf.range(core.GetShape(input_batch.ids)[1])[None]
+    mask = paddings = None
     if 'segment_ids' in input_batch:
       positions = input_batch.segment_pos
       mask = layers.SegmentMask(input_batch.segment_ids, causal=True)
+      paddings = tf.cast(tf.equal(input_batch.segment_ids, 0), tf.float32)
     x = self._Embed(theta, input_batch.ids, positions)
-    return self.stack.FProp(theta.stack, x, segment_mask=mask)
+    out = self.stack.FProp(theta.stack, x, paddings, segment_mask=mask)
+    return out if paddings is None else out[0]
 
   def ComputeLoss(
     self, theta: NestedMap, predictions: tf.Tensor, input_batch: NestedMap

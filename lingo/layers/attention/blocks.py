@@ -138,8 +138,8 @@ class TransformerAttentionLayer(_ResidualBlock):
     return raw if self.params.add_unnormalized_input else normalized
 
 
-class TransformerFeedForwardLayer(_ResidualBlock):
-  """`x + residual_weight·dropout(net(norm(x)))`. Padded steps pass through."""
+class FeedForwardBlock(_ResidualBlock):
+  """`x + residual_weight·dropout(branch(norm(x)))`. Padded steps pass through."""
 
   MIXES_DTYPES = True
 
@@ -151,17 +151,59 @@ class TransformerFeedForwardLayer(_ResidualBlock):
     p.Define('activation', 'RELU', 'The activation between them.')
     p.Define('residual_weight', 1.0, "Multiplies the branch's output.")
     p.Define('relu_dropout_prob', 0.0, 'The dropout rate after the activation.')
-    p.Define('fflayer_tpl', FeedForwardNet.Params(), 'The two projections.')
     return p
 
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
     p = self.params
-    output_dim = p.output_dim or p.input_dim
-    self._CreateNormAndDropout('fflayer_ln', output_dim)
+    self.output_dim = p.output_dim or p.input_dim
+    self._CreateNormAndDropout('fflayer_ln', self.output_dim)
+    self._CreateBranch()
+    if p.add_skip_connection and self.output_dim != p.input_dim:
+      resize = ProjectionLayer.Params().Set(
+        input_dim=p.input_dim, output_dim=self.output_dim, activation='NONE'
+      )
+      self.CreateChild('res_proj_layer', resize)
+
+  def _CreateBranch(self) -> None:
+    raise NotImplementedError
+
+  def _Branch(
+    self, theta: NestedMap, x: tf.Tensor, paddings: tf.Tensor | None
+  ) -> tf.Tensor:
+    raise NotImplementedError
+
+  def FProp(
+    self, theta: NestedMap, inputs: tf.Tensor, paddings: tf.Tensor | None = None
+  ) -> tf.Tensor:
+    p = self.params
+    x = self._Branch(theta, self._Before(theta, inputs), paddings)
+    if paddings is not None:
+      x = core.ApplyPadding(paddings[..., None], x)
+    if 'res_proj_layer' in self.children:
+      inputs = self.res_proj_layer.FProp(theta.res_proj_layer, inputs)
+    return self._After(
+      theta, inputs, x if p.residual_weight == 1 else x * p.residual_weight
+    )
+
+
+class TransformerFeedForwardLayer(FeedForwardBlock):
+  """A block of two projections. With `gated`, a third multiplies the hidden layer."""
+
+  MIXES_DTYPES = True
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('fflayer_tpl', FeedForwardNet.Params(), 'The two projections.')
+    p.Define('gated', False, 'Whether the hidden layer is `activation(x·w) * (x·v)`.')
+    return p
+
+  def _CreateBranch(self) -> None:
+    p = self.params
     net = p.fflayer_tpl.Copy().Set(
       input_dim=p.input_dim,
-      hidden_layer_dims=[p.hidden_dim, output_dim],
+      hidden_layer_dims=[p.hidden_dim, self.output_dim],
       activation=[p.activation, 'NONE'],
     )
     if not isinstance(net.dropout, list):
@@ -172,25 +214,22 @@ class TransformerFeedForwardLayer(_ResidualBlock):
     net.projection[0].weight_axes = (None, 'hidden')
     net.projection[1].weight_axes = ('hidden', None)
     self.CreateChild('fflayer', net)
-    if p.add_skip_connection and output_dim != p.input_dim:
-      resize = ProjectionLayer.Params().Set(
-        input_dim=p.input_dim, output_dim=output_dim, activation='NONE'
+    if p.gated:
+      gate = ProjectionLayer.Params().Set(
+        input_dim=p.input_dim,
+        output_dim=p.hidden_dim,
+        activation='NONE',
+        weight_axes=(None, 'hidden'),
       )
-      self.CreateChild('res_proj_layer', resize)
+      self.CreateChild('gate', gate)
 
-  def FProp(
-    self, theta: NestedMap, inputs: tf.Tensor, paddings: tf.Tensor | None = None
+  def _Branch(
+    self, theta: NestedMap, x: tf.Tensor, paddings: tf.Tensor | None
   ) -> tf.Tensor:
     p = self.params
-    if paddings is not None:
-      paddings = paddings[..., None]
     # Masking the wide hidden layer costs time, and only batch norm can tell.
-    inner_paddings = paddings if p.fflayer_tpl.batch_norm else None
-    x = self.fflayer.FProp(theta.fflayer, self._Before(theta, inputs), inner_paddings)
-    if paddings is not None:
-      x = core.ApplyPadding(paddings, x)
-    if 'res_proj_layer' in self.children:
-      inputs = self.res_proj_layer.FProp(theta.res_proj_layer, inputs)
-    return self._After(
-      theta, inputs, x if p.residual_weight == 1 else x * p.residual_weight
-    )
+    is_masked = paddings is not None and p.fflayer_tpl.batch_norm
+    inner = tf.expand_dims(paddings, -1) if is_masked else None
+    if not p.gated:
+      return self.fflayer.FProp(theta.fflayer, x, inner)
+    return self.fflayer.FProp(theta.fflayer, x, inner, self.gate.FProp(theta.gate, x))

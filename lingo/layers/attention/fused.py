@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from lingo import config, core
+from lingo import config, core, errors
 from lingo.core import NestedMap, ops
 from lingo.layers.attention.multi_headed import MultiHeadedAttention
 
@@ -20,6 +20,10 @@ class FusedAttention(MultiHeadedAttention):
 
   def _CreateInputProjections(self, projection: config.InstantiableParams) -> None:
     """It has weights in their place."""
+    if self.params.multi_query:
+      raise errors.ConfigError(
+        'FusedAttention needs a key for each head, not multi_query.'
+      )
 
   def _CreateLayerVariables(self) -> None:
     super()._CreateLayerVariables()

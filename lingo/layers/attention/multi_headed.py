@@ -29,6 +29,10 @@ class MultiHeadedAttention(core.BaseLayer):
     p.Define('atten_dropout_prob', 0.0, 'The dropout rate of attention probabilities.')
     p.Define('atten_logit_cap', 0.0, 'If set, tanh bounds the logits to this size.')
     p.Define('rope_tpl', None, 'Rotary positions. An embedding_dim of 0 means H.')
+    p.Define(
+      'rel_bias_tpl', None, 'A RelativeBiasLayer, whose bias is added to the logits.'
+    )
+    p.Define('multi_query', False, 'Whether all heads share one key and one value.')
     p.Define('packed_input', False, 'Whether FProp must be given a segment mask.')
     return p
 
@@ -40,6 +44,7 @@ class MultiHeadedAttention(core.BaseLayer):
         f'The number of heads, {p.num_heads}, must divide the width, {p.hidden_dim}.'
       )
     self.dim_per_head = p.dim_per_head or p.hidden_dim // p.num_heads
+    self._key_heads = 1 if p.multi_query else p.num_heads
     projection = heads.MultiHeadedProjectionLayer.Params().Set(
       input_dim=p.input_dim,
       num_heads=p.num_heads,
@@ -53,14 +58,17 @@ class MultiHeadedAttention(core.BaseLayer):
     if p.rope_tpl:
       width = p.rope_tpl.embedding_dim or self.dim_per_head
       self.CreateChild('rope', p.rope_tpl.Copy().Set(embedding_dim=width))
+    if p.rel_bias_tpl:
+      self.CreateChild('rel_bias', p.rel_bias_tpl.Copy().Set(num_heads=p.num_heads))
     dropout = DropoutLayer.Params().Set(keep_prob=1 - p.atten_dropout_prob)
     self.CreateChild('atten_dropout', dropout)
     projection.Set(input_dim=p.output_dim or p.input_dim, is_output_projection=True)
     self.CreateChild('post', projection)
 
   def _CreateInputProjections(self, projection: config.InstantiableParams) -> None:
-    for name in ('query', 'key', 'value'):
-      self.CreateChild(name, projection)
+    self.CreateChild('query', projection)
+    for name in ('key', 'value'):
+      self.CreateChild(name, projection.Copy().Set(num_heads=self._key_heads))
 
   def _Project(self, theta: NestedMap, **inputs: tf.Tensor) -> NestedMap:
     """Projects those of `query`, `key` and `value` that are given to `[B, ·, N, H]`."""
@@ -97,7 +105,7 @@ class MultiHeadedAttention(core.BaseLayer):
   ) -> NestedMap:
     """Returns an empty cache. Every tensor of a cache has the batch axis first."""
     p = self.params
-    shape = [target_batch_size, p.num_heads, target_max_length, self.dim_per_head]
+    shape = [target_batch_size, self._key_heads, target_max_length, self.dim_per_head]
     (zeros,) = ops.Operands('matmul', tf.zeros(shape, p.fprop_dtype or p.dtype))
     return NestedMap(key=zeros, value=zeros)
 
@@ -126,7 +134,14 @@ class MultiHeadedAttention(core.BaseLayer):
       hidden |= tf.cast(per_step_padding, tf.bool)
     query = self._Rotate(theta, x.query, position)
     out, _ = self._Attend(
-      theta, query, cache.key, cache.value, paddings, segment_mask, hidden
+      theta,
+      query,
+      cache.key,
+      cache.value,
+      paddings,
+      segment_mask,
+      hidden,
+      time_step=time_step,
     )
     return out, cache
 
@@ -150,7 +165,9 @@ class MultiHeadedAttention(core.BaseLayer):
     grouped = tf.reshape(query_vec, [core.GetShape(source.key)[0], -1, width])
     query = self._Project(theta, query=grouped).query
     query = self._Rotate(theta, query, tf.reshape(time_step, [1, 1]))
-    out, _ = self._Attend(theta, query, source.key, source.value, paddings, None, None)
+    out, _ = self._Attend(
+      theta, query, source.key, source.value, paddings, None, None, time_step=time_step
+    )
     return tf.reshape(out, [rows, 1, out.shape[-1]])
 
   def _Rotate(self, theta: NestedMap, x: tf.Tensor, position: Any = None) -> tf.Tensor:
@@ -163,14 +180,21 @@ class MultiHeadedAttention(core.BaseLayer):
     key: tf.Tensor,
     value: tf.Tensor,
     *mask_inputs: tf.Tensor | None,
+    time_step: Any = None,
   ) -> tuple[tf.Tensor, tf.Tensor]:
-    """`query` is `[B, T, N, H]`; `key` and `value` are `[B, N, S, H]`."""
+    """`query` is `[B, T, N, H]`; `key` and `value` are `[B, N or 1, S, H]`."""
     p = self.params
     if 'per_dim_scale' in self.children:
       query = self.per_dim_scale.FProp(theta.per_dim_scale, query)
     elif p.enable_query_scale:
       query *= self.dim_per_head**-0.5
     (logits,) = ops.Operands('softmax', ops.MatMul(_HeadsFirst(query), key, True))
+    if p.rel_bias_tpl:
+      queries, keys = (tf.range(n) for n in core.GetShape(logits)[2:])
+      queries = queries if time_step is None else tf.reshape(time_step, [1])
+      logits += tf.cast(
+        self.rel_bias.FProp(theta.rel_bias, queries, keys), logits.dtype
+      )
     if p.atten_logit_cap:
       logits = p.atten_logit_cap * tf.tanh(logits / p.atten_logit_cap)
     probs = tf.nn.softmax(masks.Hide(logits, *mask_inputs))

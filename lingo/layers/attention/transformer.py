@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from lingo import config, core, errors
-from lingo.core import NestedMap
+from lingo.core import NestedMap, ops
 from lingo.layers.attention import blocks
 from lingo.layers.normalization import LayerNorm
 
@@ -28,6 +28,11 @@ class TransformerLayer(core.BaseLayer):
     p.Define('tr_atten_tpl', atten, 'The attention blocks.')
     p.Define('tr_self_atten_tpl', None, 'If set, the self-attention block.')
     p.Define('tr_fflayer_tpl', fflayer, 'The feed-forward block.')
+    p.Define(
+      'parallel',
+      False,
+      'Whether the feed-forward block reads the input, as attention does.',
+    )
     p.Define('packed_input', False, 'Whether FProp must be given segment masks.')
     return p
 
@@ -82,7 +87,7 @@ class TransformerLayer(core.BaseLayer):
       x, probs.aux_atten = self.cross_atten.FProp(
         theta.cross_atten, x, aux_vec, aux_paddings, None, aux_segment_mask
       )
-    return self.fflayer.FProp(theta.fflayer, x, paddings), probs
+    return self._FeedForward(theta, query_vec, x, paddings), probs
 
   def InitStates(
     self, theta: NestedMap, target_batch_size: Any, target_max_length: Any
@@ -115,7 +120,17 @@ class TransformerLayer(core.BaseLayer):
       x = self.cross_atten.AttendToSource(
         theta.cross_atten, x, source, aux_paddings, time_step
       )
-    return self.fflayer.FProp(theta.fflayer, x, None), cache
+    return self._FeedForward(theta, query_vec, x, None), cache
+
+  def _FeedForward(
+    self, theta: NestedMap, inputs: tf.Tensor, attended: tf.Tensor, paddings: Any
+  ) -> tf.Tensor:
+    if not self.params.parallel:
+      return self.fflayer.FProp(theta.fflayer, attended, paddings)
+    fed = self.fflayer.FProp(theta.fflayer, inputs, paddings)
+    return ops.AddResidual(
+      attended, ops.AddResidual(fed, -inputs)
+    )  # Both hold the input.
 
 
 class TransformerDecoderLayer(TransformerLayer):

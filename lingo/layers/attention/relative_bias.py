@@ -1,0 +1,57 @@
+"""A learned bias on attention logits, by the distance from query to key."""
+
+import numpy as np
+import tensorflow as tf
+
+from lingo import config, core, errors
+
+
+class RelativeBiasLayer(core.BaseLayer):
+  """T5's buckets: half are single distances, and the rest widen geometrically."""
+
+  MIXES_DTYPES = True
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('num_heads', 0, 'N.')
+    p.Define('num_buckets', 32, 'How many biases a head has.')
+    p.Define('max_distance', 128, 'Greater distances share the last bucket.')
+    p.Define('bidirectional', False, 'Whether later keys have half of the buckets.')
+    return p
+
+  def __init__(self, params: config.InstantiableParams) -> None:
+    super().__init__(params)
+    p = self.params
+    count = p.num_buckets // (1 + p.bidirectional)
+    exact = count // 2
+    if not 0 < exact < p.max_distance:
+      raise errors.ConfigError(
+        f'{p.num_buckets} buckets are too few, or too many for max_distance {p.max_distance}.'
+      )
+    offsets = np.arange(-p.max_distance, p.max_distance + 1)  # Query less key.
+    distance = np.abs(offsets) if p.bidirectional else np.maximum(offsets, 0)
+    growth = np.log(np.maximum(distance, exact) / exact) / np.log(
+      p.max_distance / exact
+    )
+    far = np.minimum(exact + (growth * (count - exact) + 1e-9).astype(int), count - 1)
+    later = count * (offsets < 0) * p.bidirectional
+    self._buckets = (np.where(distance < exact, distance, far) + later).astype(np.int32)
+
+  def _CreateLayerVariables(self) -> None:
+    p = self.params
+    shape, axes = [p.num_heads, p.num_buckets], ('heads', None)
+    self.CreateVariable(
+      'w', core.WeightParams(shape, p.params_init, p.dtype, [core.TABLE], axes=axes)
+    )
+
+  def FProp(
+    self, theta: core.NestedMap, queries: tf.Tensor, keys: tf.Tensor
+  ) -> tf.Tensor:
+    """Returns `[N, T, S]` for the positions `[T]` and `[S]`."""
+    p = self.params
+    offsets = tf.clip_by_value(queries[:, None] - keys, -p.max_distance, p.max_distance)
+    buckets = tf.gather(self._buckets, offsets + p.max_distance)
+    return tf.einsum(
+      'nk,tsk->nts', theta.w, tf.one_hot(buckets, p.num_buckets, dtype=theta.w.dtype)
+    )
