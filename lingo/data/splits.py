@@ -24,6 +24,7 @@ def FindSplit(
   split: str,
   endings: Sequence[Ending],
   source: Callable[[list[str]], config.InstantiableParams] | None = None,
+  any_name: bool = False,
 ) -> config.InstantiableParams | None:
   """Returns a source for 'train', 'dev' or 'test', gzipped or not.
 
@@ -35,6 +36,7 @@ def FindSplit(
     split: Which data set.
     endings: The kinds of file to look for, in order of preference.
     source: Makes the source from the patterns of the files that were found.
+    any_name: Whether the only other file of its kind may be the training file.
   """
   make = source or (lambda found: SimpleDataSource.Params().Set(file_pattern=found[0]))
   has_dev = _Find(datadir, 'dev', endings) is not None
@@ -42,8 +44,22 @@ def FindSplit(
     found = _Find(datadir, split, endings)
     return make(found) if found else None
   # If there is no training file, the reader's error names the one that is expected.
-  train = make(_Find(datadir, 'train', endings) or _Find(None, 'train', endings) or [])
+  found = _Find(datadir, 'train', endings)
+  if any_name and datadir and not found:
+    found = _FindOnly(datadir, endings)
+  train = make(found or _Find(None, 'train', endings) or [])
   return train if has_dev else train.Set(holdout=_HOLDOUT, read_holdout=split == 'dev')
+
+
+def _FindOnly(datadir: str, endings: Sequence[Ending]) -> list[str] | None:
+  kinds = tuple(f'{e}{zipped}' for e in endings for zipped in ('', '.gz'))
+  taken = [n for split in ('dev', 'test') for n in _Find(datadir, split, endings) or ()]
+  names = [
+    name
+    for name in (os.listdir(datadir) if os.path.isdir(datadir) else ())
+    if name.lower().endswith(kinds) and name not in taken and name[0] != '.'
+  ]
+  return names if len(names) == 1 else None
 
 
 def _Find(

@@ -89,6 +89,11 @@ def _Owned(layer: Any, top: str, is_top: bool = False) -> dict[str, core.Weight]
   return found
 
 
+def OriginalWeights(root: core.BaseLayer) -> dict[str, core.Weight]:
+  """The weights that a model had before any Replace, by path. Its own follow from them."""
+  return _Owned(root, '', is_top=True)
+
+
 def FirstAt(layer: core.BaseLayer) -> core.BaseLayer:
   """Returns the layer that was in this one's place before it was replaced, or itself."""
   while old := building.BuildOf(layer).replaced.get(layer):

@@ -38,10 +38,11 @@ class Replace(selecting.SelectingRewrite):
 
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
-    new_class = params.new_class
-    if not (inspect.isclass(new_class) and issubclass(new_class, core.BaseLayer)):
+    if 'new_class' in params and not (
+      inspect.isclass(params.new_class) and issubclass(params.new_class, core.BaseLayer)
+    ):
       raise errors.ConfigError(
-        f'Replace needs a layer class as new_class: {new_class!r}.'
+        f'Replace needs a layer class as new_class: {params.new_class!r}.'
       )
     self._select = selectors.AsList(params.select)
     self._seen: list[tuple[str, type | None]] = []
@@ -67,9 +68,13 @@ class Replace(selecting.SelectingRewrite):
     self._pairs.append((old, new))
     return last
 
+  def _NewDefaults(self, old: core.BaseLayer) -> config.InstantiableParams:
+    """The config of what takes the place of `old`, before fields are carried over."""
+    return self.params.new_class.Params()
+
   def _NewParams(self, given: Any, old: core.BaseLayer) -> config.InstantiableParams:
     p = self.params
-    new, default = p.new_class.Params(), given.cls.Params()
+    new, default = self._NewDefaults(old), given.cls.Params()
     dropped = ['cls', *selectors.AsList(p.drop_fields)]
     for name, value in given.Copy().IterParams():
       if name in dropped:
@@ -79,7 +84,7 @@ class Replace(selecting.SelectingRewrite):
       elif name not in default or repr(value) != repr(default.Get(name)):
         raise errors.ConfigError(
           f'Replacing {old.path} would drop its field {name!r}, which is set and which '
-          f'{p.new_class.__name__} lacks. List it in drop_fields to allow that.'
+          f'{new.cls.__name__} lacks. List it in drop_fields to allow that.'
         )
     for name, value in p.Copy().fields.items():
       new.Set(**{name: value(old) if inspect.isroutine(value) else value})

@@ -1,13 +1,14 @@
-"""Applies Replace rewrites to a saved run."""
+"""Applies Replace rewrites to a saved run, or merges its adapters."""
 
 import os
 import pathlib
 import shutil
 import tempfile
+from typing import Any
 
 from lingo import config, errors
-from lingo.rewrites import conversion, replace
-from lingo.runtime import checkpoints, files, inspection, run, run_directory
+from lingo.rewrites import conversion, lora, replace
+from lingo.runtime import checkpoints, files, inspection, live_model, run, run_directory
 
 
 def ReplaceInRun(
@@ -26,12 +27,7 @@ def ReplaceInRun(
   """
   if not replaces or not all(issubclass(p.cls, replace.Replace) for p in replaces):
     raise errors.ConfigError('Give the Params of one or more Replace rewrites.')
-  target, opened = files.LocalPath(out, 'The new run'), run.Run(logdir)
-  if target.exists() and (target.is_file() or any(target.iterdir())):
-    raise errors.ConfigError(f'{target} exists and is not empty. Choose a new folder.')
-  saved = opened.ReadCheckpoint(checkpoint)
-  if saved is None:
-    raise errors.DataError(f'There is no checkpoint in {opened.directory.path}.')
+  target, opened, saved = _Open(logdir, out, checkpoint)
   opened.config.task.rewrites = [*opened.config.task.rewrites, *replaces]
   model = opened.Build(opened.stages[saved.stage])
   added = replace.LastReplaces(model.task, len(replaces))
@@ -47,6 +43,54 @@ def ReplaceInRun(
   for key, value in saved.tensors.items():
     if '/' in key and not lost.intersection(key.split('/')[-2:]):
       tensors.setdefault(key, value)
+  return _Write(target, opened, model, saved, tensors)
+
+
+def MergeLoraInRun(
+  logdir: str | os.PathLike[str],
+  out: str | os.PathLike[str],
+  checkpoint: run.Choice = 'latest',
+) -> pathlib.Path:
+  """Writes a run like that in `logdir`, with its adapters added into its weights.
+
+  The new run has no `Lora` rewrite, so nothing in it is frozen. If it is resumed, its
+  optimizer starts afresh.
+
+  Returns:
+    The prefix of the new checkpoint.
+  """
+  target, opened, saved = _Open(logdir, out, checkpoint)
+  task = opened.config.task
+  others = [p for p in task.rewrites if not issubclass(p.cls, lora.Lora)]
+  if len(others) == len(task.rewrites):
+    raise errors.ConfigError(f'{opened.directory.path} has no Lora rewrite to merge.')
+  adapted = opened.Build(opened.stages[saved.stage]).task
+  tensors = lora.MergedValues(adapted, saved.Weights(averaged=True))
+  task.rewrites = others
+  return _Write(
+    target, opened, opened.Build(opened.stages[saved.stage]), saved, tensors
+  )
+
+
+def _Open(
+  logdir: str | os.PathLike[str], out: str | os.PathLike[str], checkpoint: run.Choice
+) -> tuple[pathlib.Path, run.Run, checkpoints.Checkpoint]:
+  target, opened = files.LocalPath(out, 'The new run'), run.Run(logdir)
+  if target.exists() and (target.is_file() or any(target.iterdir())):
+    raise errors.ConfigError(f'{target} exists and is not empty. Choose a new folder.')
+  saved = opened.ReadCheckpoint(checkpoint)
+  if saved is None:
+    raise errors.DataError(f'There is no checkpoint in {opened.directory.path}.')
+  return target, opened, saved
+
+
+def _Write(
+  target: pathlib.Path,
+  opened: run.Run,
+  model: live_model.LiveModel,
+  saved: checkpoints.Checkpoint,
+  tensors: dict[str, Any],
+) -> pathlib.Path:
   names = {weight.name: path for path, weight in model.weights.items()}
   converted = checkpoints.Checkpoint(
     saved.step, tensors, saved.state | {'names': names}

@@ -1,0 +1,1 @@
+"""Experiments that start from BERT."""

@@ -1,0 +1,109 @@
+"""BERT, fine-tuned on one's own text."""
+
+import functools
+from collections.abc import Sequence
+
+from lingo import config, errors, model, optim, rewrites
+from lingo.data import splits
+from lingo.tasks import bert, pretrained
+
+
+class _FineTune(model.SingleTaskModelParams):
+  PRETRAINED = 'google-bert/bert-base-uncased'  # A name on the hub, or a folder.
+  MAX_LENGTH = 128
+  TOKEN_BUDGET = 512  # Rows x length of a batch.
+  LORA_RANK = 0  # If set, only adapters of this rank, and a new head, are trained.
+  LEARNING_RATE = 3e-5
+  LORA_LEARNING_RATE = 5e-4
+  SCHEDULE_STEPS = 300
+
+  def _Split(self, split: str) -> config.InstantiableParams | None:
+    raise NotImplementedError
+
+  def Train(self) -> config.InstantiableParams | None:
+    return self._Split('train')
+
+  def Dev(self) -> config.InstantiableParams | None:
+    return self._Split('dev')
+
+  def Test(self) -> config.InstantiableParams | None:
+    return self._Split('test')
+
+  def _Input(
+    self, p: config.InstantiableParams, split: str, endings: list[str]
+  ) -> config.InstantiableParams | None:
+    source = splits.FindSplit(self.datadir, split, endings, any_name=True)
+    return source and p.Set(
+      file_datasource=source,
+      tokenizer=pretrained.TokenizerParams(self.PRETRAINED),
+      max_length=self.MAX_LENGTH,
+      token_budget=self.TOKEN_BUDGET,
+      num_buckets=2,  # Each shape is compiled.
+    )
+
+  def _Task(self, task: type, new: list[str]) -> config.InstantiableParams:
+    p = pretrained.TaskParams(self.PRETRAINED, task)
+    if (most := p.encoder.max_length) < self.MAX_LENGTH:
+      raise errors.ConfigError(f'MAX_LENGTH can be at most {most} for this model.')
+    if self.LORA_RANK:
+      lora = rewrites.Lora.Params().Set(rank=self.LORA_RANK, train_also=new)
+      p.rewrites = [*p.rewrites, lora]
+    p.train.Set(
+      max_steps=self.SCHEDULE_STEPS,
+      optimizer=optim.AdamW.Params().Set(weight_decay=0.01),
+      learning_rate=self.LORA_LEARNING_RATE if self.LORA_RANK else self.LEARNING_RATE,
+      lr_schedule=optim.WarmupHoldDecaySchedule.Params().Set(
+        warmup_steps=self.SCHEDULE_STEPS // 10,
+        total_steps=self.SCHEDULE_STEPS,
+        final_value=0.1,
+      ),
+      clip_gradient_norm_to_value=1.0,
+      summary_interval_steps=10,
+      save_max_to_keep=2,
+    )
+    p.eval.interval_steps = 100
+    return p
+
+
+@config.RegisterSingleTaskModel
+class MaskedLm(_FineTune):
+  """A pretrained BERT, trained further on train.txt or the only text file there."""
+
+  def _Split(self, split: str) -> config.InstantiableParams | None:
+    return self._Input(bert.MaskedTextInput.Params(), split, ['.txt'])
+
+  def Task(self) -> config.InstantiableParams:
+    return self._Task(bert.MaskedLanguageModel, [])
+
+
+@config.RegisterSingleTaskModel
+class Classifier(_FineTune):
+  """A pretrained BERT on the `text` and `label` of train.csv, or of the only table."""
+
+  TEXT_COLUMN = 'text'
+  PAIR_COLUMN = ''  # If set, the column of a second text.
+  LABEL_COLUMN = 'label'
+  CLASS_NAMES: tuple[str, ...] = ()  # Default: the labels of the training file.
+
+  def _Table(self, split: str) -> config.InstantiableParams | None:
+    p = bert.LabelledTextInput.Params().Set(
+      text_column=self.TEXT_COLUMN,
+      pair_column=self.PAIR_COLUMN,
+      label_column=self.LABEL_COLUMN,
+    )
+    return self._Input(p, split, ['.csv', '.tsv', '.jsonl'])
+
+  @functools.cached_property
+  def _class_names(self) -> Sequence[str]:
+    train = self._Table('train')
+    assert train
+    return self.CLASS_NAMES or bert.FindClasses(train, self.datadir)
+
+  def _Split(self, split: str) -> config.InstantiableParams | None:
+    p = self._Table(split)
+    return p and p.Set(class_names=list(self._class_names))
+
+  def Task(self) -> config.InstantiableParams:
+    p = self._Task(bert.Classifier, ['pooler', 'softmax'])
+    p.eval.Set(best_metric='accuracy', best_is_highest=True)
+    return p

@@ -1,0 +1,92 @@
+"""Text in; a class, or the same text with its masks filled, out."""
+
+import numpy as np
+
+from lingo import config, errors, model
+from lingo.model import inference
+from lingo.tasks.bert import rows
+
+
+class _TextFrontend(model.Frontend):
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('tokenizer', None, "The model's tokenizer.")
+    p.Define('context', 0, 'The most tokens that the model sees at once.')
+    return p
+
+  def __init__(self, params: config.InstantiableParams) -> None:
+    super().__init__(params)
+    self._tokenizer = params.tokenizer.Instantiate()
+
+
+class Labeller(_TextFrontend):
+  """Answers a text with its class. A blank line gives a blank line."""
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('class_names', [], 'The name of each label.')
+    p.Define('takes_pairs', False, 'Whether a line is two texts with a tab between.')
+    p.Define('top_k', 0, 'If set, list so many classes, each with its probability.')
+    return p
+
+  def __init__(self, params: config.InstantiableParams) -> None:
+    super().__init__(params)
+    self._RequireAtLeast('top_k', 0)
+
+  def PredictWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[str]:
+    if not (given := [self._Row(line) for line in lines if line.strip()]):
+      return [''] * len(lines)
+    probs = iter(run('default', **rows.Padded(self._tokenizer, given))['probs'])
+    return [self._Describe(next(probs)) if line.strip() else '' for line in lines]
+
+  def _Row(self, line: str) -> list[int]:
+    p = self.params
+    if p.takes_pairs and line.count('\t') != 1:
+      raise errors.DataError(f'Give two texts with one tab between them, not {line!r}.')
+    texts = line.split('\t') if p.takes_pairs else [line]
+    return rows.Row(self._tokenizer, [*map(self._tokenizer.Encode, texts)], p.context)
+
+  def _Describe(self, probs: np.ndarray) -> str:
+    p = self.params
+    ranked = np.argsort(-probs, kind='stable')
+    if not p.top_k:
+      return p.class_names[ranked[0]]
+    return '\t'.join(f'{p.class_names[i]}\t{probs[i]:.4f}' for i in ranked[: p.top_k])
+
+
+class MaskFiller(_TextFrontend):
+  """Puts the likeliest token in the place of each mask in a line."""
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params().Set(batch_size=4)  # Each token has a logit for every id.
+    p.Define('mask_token', '[MASK]', 'What stands for a token to predict.')
+    return p
+
+  def PredictWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[str]:
+    given, places = zip(*map(self._Row, lines), strict=True)
+    logits = run('default', **rows.Padded(self._tokenizer, given))['logits']
+    results = []
+    for line, masked, scores in zip(lines, places, logits, strict=True):
+      text, *rest = line.split(self.params.mask_token)
+      for best, after in zip(scores[masked].argmax(-1), rest, strict=True):
+        text += self._tokenizer.Decode([best]) + after
+      results.append(text)
+    return results
+
+  def _Row(self, line: str) -> tuple[list[int], list[int]]:
+    """Returns the ids, and the positions of the masks."""
+    p, tokenizer = self.params, self._tokenizer
+    first, *rest = line.split(p.mask_token)
+    row, places = [tokenizer.sos_id, *tokenizer.Encode(first)], []
+    for text in rest:
+      places.append(len(row))
+      row += [rows.MaskId(tokenizer, p.mask_token), *tokenizer.Encode(text)]
+    if len(row) >= p.context:
+      raise errors.DataError(
+        f'A line of {len(row) + 1} tokens is longer than the {p.context} that the model '
+        f'takes: {line[:40]!r}...'
+      )
+    return [*row, tokenizer.eos_id], places

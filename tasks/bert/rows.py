@@ -1,0 +1,46 @@
+"""How texts are laid out in a row: `[CLS] first [SEP] second [SEP]`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lingo import errors
+
+
+def Row(tokenizer: Any, texts: Sequence[list[int]], limit: int) -> list[int]:
+  """Joins the ids of one or two texts. To fit `limit`, the longer loses its end."""
+  room = limit - len(texts) - 1
+  if room < len(texts):
+    raise errors.ConfigError(f'A row of {limit} tokens has no room for text.')
+  lengths = [min(len(ids), room) for ids in texts]
+  while sum(lengths) > room:
+    lengths[lengths.index(max(lengths))] -= 1
+  row = [tokenizer.sos_id]
+  for ids, length in zip(texts, lengths, strict=True):
+    row += [*ids[:length], tokenizer.eos_id]
+  return row
+
+
+def Inputs(
+  tokenizer: Any, ids: np.ndarray, paddings: np.ndarray
+) -> dict[str, np.ndarray]:
+  """Returns what the encoder takes. A token's type is 1 after the first separator."""
+  is_separator = ids == tokenizer.eos_id
+  is_second = (np.cumsum(is_separator, 1) > is_separator) & (paddings == 0)
+  return {'ids': ids, 'paddings': paddings, 'type_ids': is_second.astype(np.int32)}
+
+
+def Padded(tokenizer: Any, rows: Sequence[list[int]]) -> dict[str, np.ndarray]:
+  ids = np.zeros([len(rows), max(map(len, rows))], np.int32)
+  paddings = np.ones(ids.shape, np.float32)
+  for i, row in enumerate(rows):
+    ids[i, : len(row)], paddings[i, : len(row)] = row, 0
+  return Inputs(tokenizer, ids, paddings)
+
+
+def MaskId(tokenizer: Any, mask_token: str) -> int:
+  """A vocabulary that lingo has learned has no mask, so its unknown token serves."""
+  return (
+    tokenizer.TokenId(mask_token) if hasattr(tokenizer, 'TokenId') else tokenizer.unk_id
+  )

@@ -1,0 +1,161 @@
+"""From the name or folder of a model to its config, its tokenizer and its weights."""
+
+import fnmatch
+import functools
+import logging
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lingo import config, core, errors, hub, text
+from lingo.core import selectors
+from lingo.rewrites import conversion
+from lingo.tasks.pretrained import bert, gpt2, tensors
+from lingo.tasks.pretrained.architecture import Architecture, Entry, Settings
+
+_ARCHITECTURES = {'bert': bert.ARCHITECTURE, 'gpt2': gpt2.ARCHITECTURE}
+_LAYER_INDEX = re.compile(r'(?<=x_layers\[)\d+')
+
+_log = logging.getLogger(__name__)
+
+
+def TaskParams(source: str, task: type | None = None) -> config.InstantiableParams:
+  """Returns the config of a task that starts from a pretrained model's weights.
+
+  Args:
+    source: The model's name on the Hugging Face hub, or its folder.
+    task: The task's class. Default: the one that the model was pretrained on.
+  """
+  source, kind, settings = _Describe(source)
+  heads = _ARCHITECTURES[kind].heads
+  if task and task not in heads:
+    raise errors.ConfigError(
+      f'{source} is a {kind} model, which cannot be a {task.__name__}. It can be: '
+      f'{", ".join(cls.__name__ for cls in heads)}.'
+    )
+  head = heads[task or next(iter(heads))]
+  load = LoadWeights.Params().Set(
+    source=source, architecture=kind, fresh=list(head.fresh), ignore=list(head.ignore)
+  )
+  return head.params(settings).Set(rewrites=[load])
+
+
+def TokenizerParams(source: str) -> config.InstantiableParams:
+  """Returns the config of a pretrained model's tokenizer."""
+  source, kind, settings = _Describe(source)
+  return text.HuggingFaceTokenizer.Params().Set(
+    source=source, vocab_size=settings['vocab_size'], **_ARCHITECTURES[kind].tokens
+  )
+
+
+def _Find(kind: Any, source: str) -> Architecture:
+  if not isinstance(kind, str) or kind not in _ARCHITECTURES:
+    raise errors.ConfigError(
+      f'{source} has the architecture {kind!r}, which lingo cannot import. It imports: '
+      f'{", ".join(_ARCHITECTURES)}.'
+    )
+  return _ARCHITECTURES[kind]
+
+
+def _Describe(source: str) -> tuple[str, str, Settings]:
+  """Returns the source as a config stores it, its `model_type`, and its settings."""
+  source = str(hub.Folder(str(source)) or source)
+  for kind, known in _ARCHITECTURES.items():
+    if source in known.published:
+      return source, kind, {**known.defaults, **known.published[source]}
+  given = hub.ReadJson(hub.File(source, 'config.json'))
+  known = _Find(given.get('model_type'), source)
+  for key, value in known.fixed.items():
+    if given.get(key, value) != value:
+      raise errors.ConfigError(
+        f'{source} has {key}={given[key]!r}; lingo imports only {value!r}.'
+      )
+  settings = {key: given.get(key, value) for key, value in known.defaults.items()}
+  for key, default in known.defaults.items():
+    kinds: Any = {float: float | int, type(None): int | None}.get(type(default))
+    if not isinstance(settings[key], kinds or type(default)):
+      raise errors.DataError(
+        f'{source}: {key} in config.json is {settings[key]!r}, not a value like '
+        f'{default!r}.'
+      )
+  return source, given['model_type'], settings
+
+
+class LoadWeights(core.Rewrite):
+  """Makes a pretrained model's tensors the initial weights, as before any `Replace`.
+
+  Nothing is downloaded or read until an initial value is needed, as in a new run.
+  """
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('source', '', "The model's name on the Hugging Face hub, or its folder.")
+    p.Define('architecture', '', 'Its `model_type`, which chooses the table of names.')
+    p.Define('fresh', [], 'Selectors of weights that start from their initialiser.')
+    p.Define('ignore', [], 'Globs of tensors in the file that may be left over.')
+    return p
+
+  def __init__(self, params: config.InstantiableParams) -> None:
+    super().__init__(params)
+    self._architecture = _Find(params.architecture, params.source)
+    self._entries: dict[str, Entry] = {}
+
+  def Finish(self, root: core.BaseLayer) -> None:
+    weights = list(conversion.OriginalWeights(root).values())
+    fresh = set(core.SelectWeights(weights, self.params.fresh))
+    for weight in (w for w in weights if w not in fresh):
+      entry = self._architecture.table.get(_LAYER_INDEX.sub('{}', weight.path))
+      if entry is None:
+        raise errors.ConfigError(
+          f'{self.params.source} has nothing for the weight {weight.path}. To start it '
+          'afresh, list it in `fresh` of LoadWeights (task.rewrites[0].fresh).'
+        )
+      name = entry.name.format(*_LAYER_INDEX.findall(weight.path))
+      self._entries[weight.path] = entry._replace(name=name)
+      weight.initial_value = functools.partial(self._Value, weight.path, weight.shape)
+
+  @functools.cached_property
+  def _tensors(self) -> tensors.Tensors:
+    p = self.params
+    _log.info(f'Reading the weights of {p.source}.')
+    found = tensors.Tensors(p.source, self._architecture.prefix)
+    missing = [
+      f'{entry.name} (for {path})'
+      for path, entry in self._entries.items()
+      if entry.name not in found.names
+    ]
+    if missing:
+      raise errors.DataError(
+        f'{p.source} lacks {_Listed(missing)}. To start such weights afresh, list them '
+        'in `fresh` of LoadWeights (task.rewrites[0].fresh).'
+      )
+    unused = found.names - {entry.name for entry in self._entries.values()}
+    for pattern in selectors.AsList(p.ignore):
+      unused -= set(fnmatch.filter(unused, pattern))
+    if unused:
+      raise errors.DataError(
+        f'{p.source} has weights that the model has no place for: '
+        f'{_Listed(sorted(unused))}. To leave them out, list them in `ignore` of '
+        'LoadWeights (task.rewrites[0].ignore).'
+      )
+    return found
+
+  def _Value(self, path: str, shape: tuple[int, ...]) -> np.ndarray:
+    entry = self._entries[path]
+    stored = self._tensors.Read(entry.name)
+    value = entry.convert(stored)
+    if value.shape not in (shape, (*shape[:-2], math.prod(shape[-2:]))):
+      raise errors.DataError(
+        f'{self.params.source}: {entry.name} is {list(stored.shape)}, which does not fit '
+        f'{path}, {list(shape)}.'
+      )
+    return np.ascontiguousarray(value).reshape(shape)
+
+
+def _Listed(items: Sequence[str], most: int = 5) -> str:
+  more = f' and {len(items) - most} more' if len(items) > most else ''
+  return ', '.join(items[:most]) + more
