@@ -30,6 +30,13 @@ class RunError(RuntimeError):
   """A run that could not go on. A command prints it and exits with status 1."""
 
 
+def DiskFull(path: object, cause: object) -> RunError:
+  return RunError(
+    f'Cannot write {path}: {cause}. Is the disk full? Earlier checkpoints are whole: make '
+    'room, and run the command again to resume.'
+  )
+
+
 def Suggest(name: str, known: Iterable[str], most_listed: int = 12) -> str:
   """Returns a sentence, with a leading space, that offers names near `name`."""
   names = sorted(known)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import logging
 import os
 import sys
@@ -106,3 +107,10 @@ def RunCommand(command: Callable[[], int | None]) -> int:
   except BrokenPipeError:  # The reader, such as `head`, has seen enough.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 141
+  except OSError as e:
+    if e.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+      raise
+    print(
+      f'Error: {errors.DiskFull(e.filename or "a file", e.strerror)}', file=sys.stderr
+    )
+    return 1

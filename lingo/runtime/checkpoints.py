@@ -149,10 +149,7 @@ def Write(prefix: pathlib.Path, checkpoint: Checkpoint) -> None:
     for leftover in prefix.parent.glob('.partial-*'):
       leftover.unlink()
     cause = e.strerror if isinstance(e, OSError) else e.message.rpartition('; ')[2]
-    raise errors.RunError(
-      f'Cannot save {prefix}: {str(cause).split(" [Op:")[0]}. Is the disk full? Earlier '
-      'checkpoints are whole: make room, and run the command again to resume.'
-    ) from None
+    raise errors.DiskFull(prefix, str(cause).split(' [Op:')[0]) from None
 
 
 def WritePointer(folder: pathlib.Path) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from lingo import config
+from lingo import config, errors
 from lingo.config import provenance, text
 from lingo.runtime import files, run_directory
 
@@ -103,12 +103,14 @@ class History:
   @contextlib.contextmanager
   def Events(self, folder: str) -> Iterator[None]:
     """Makes the event file of `folder` the default for `tf.summary`."""
-    if folder not in self._writers:
-      self._writers[folder] = tf.summary.create_file_writer(
-        str(self._run.path / folder), max_queue=1000
-      )
-    with self._writers[folder].as_default():  # It flushes at the end of the block.
-      yield
+    path = self._run.path / folder
+    try:
+      if folder not in self._writers:
+        self._writers[folder] = tf.summary.create_file_writer(str(path), max_queue=1000)
+      with self._writers[folder].as_default():  # It flushes at the end of the block.
+        yield
+    except tf.errors.ResourceExhaustedError:
+      raise errors.DiskFull(path, 'there is no space left') from None
 
   def Sync(self) -> None:
     if self._run.metrics.exists():
@@ -116,7 +118,8 @@ class History:
 
   def close(self) -> None:
     while self._writers:
-      self._writers.popitem()[1].close()
+      with contextlib.suppress(tf.errors.OpError):  # `Events` has reported it.
+        self._writers.popitem()[1].close()
 
 
 class Unwritten(History):
