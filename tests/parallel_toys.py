@@ -10,7 +10,10 @@ from lingo import core, layers, model
 from lingo.params.mt import text
 from lingo.runtime import history
 
-GROWTH = [model.Stage(3), model.Stage(changes={'net.hidden_layer_dims': [8, 1]})]
+GROWTH = [
+  model.Stage(3),
+  model.Stage(changes={'net.hidden_layer_dims': [8, 1]}, fresh=['net']),
+]
 
 
 class Normed(toys.Regression):

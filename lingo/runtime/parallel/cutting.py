@@ -69,6 +69,21 @@ def _Upstream(
   return found
 
 
+def _Order(graph: tf.Graph) -> dict[tf.Operation, int]:
+  """Numbers ops as they were made, except that a loop's gradient gives it later inputs."""
+  order: dict[tf.Operation, int] = {}
+
+  def Visit(op: tf.Operation) -> None:
+    if op not in order:
+      for x in op.inputs:
+        Visit(x.op)
+      order[op] = len(order)
+
+  for op in graph.get_operations():
+    Visit(op)
+  return order
+
+
 class Piece:
   """Ops of a graph, as a function of the tensors that they take from outside."""
 
@@ -80,7 +95,7 @@ class Piece:
     name: str,
     xla: bool,
   ) -> None:
-    """`ops` come in the order of their making."""
+    """Each of `ops` comes after those that feed it."""
     self.ops, self.inputs, self.outputs = ops, inputs, outputs
 
     def Run(*given: tf.Tensor) -> list[tf.Tensor]:
@@ -151,7 +166,7 @@ def Cut(
   ends = tf.nest.flatten(results)
   effects = [op for op in keys if op.op_def.is_stateful]
   needed = _Upstream([*(x.op for x in ends), *effects], lambda op: op not in given)
-  order = {op: i for i, op in enumerate(graph.get_operations())}
+  order = _Order(graph)
   own = collections.defaultdict(list)
   for op in needed & keys.keys():
     own[keys[op]].append(op)

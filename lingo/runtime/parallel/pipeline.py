@@ -87,7 +87,8 @@ class _Program:
     metrics, updates = layout.Forward(self._model, state, step, part)
     ops = self._graph.get_operations()
     self._layout = layout.Resolve(ops, state, part.batch, self._count)
-    self._keys = {op: _Key.Of(slot, False) for op, slot in self._layout.ops.items()}
+    self._slots = _WithCallsSealed(self._layout.ops)
+    self._keys = {op: _Key.Of(slot, False) for op, slot in self._slots.items()}
     grads = {
       learner.params.name: self._Backward(
         learner, metrics, state, sums[learner.params.name]
@@ -107,7 +108,7 @@ class _Program:
   ) -> Mean:
     """Adds the backward pass, from the last slot to the first, and the new sums."""
     loss, weight = gradients.Loss(learner, metrics)
-    slots, scale = self._layout.ops, state.get(loss_scale.SCALE)
+    slots, scale = self._slots, state.get(loss_scale.SCALE)
     trained = {w.path: state[w.path] for w in learner.weights}
     moving = cutting.Downstream(slots, trained.values())
     seed = tf.ones([]) if scale is None else scale
@@ -137,6 +138,25 @@ class _Program:
           self._keys[op] = _Key.Of(slot, True)
     gradients.RequireGradients(learner, new)
     return Mean(new, weight)
+
+
+def _WithCallsSealed(slots: dict[tf.Operation, Slot]) -> dict[tf.Operation, Slot]:
+  """Makes other slots read a function's results through an identity.
+
+  `tf.gradients` goes on through a call that it is told to stop at, which would count a
+  tied weight's gradient twice.
+  """
+  sealed = {}
+  for op, slot in slots.items():
+    sealed[op] = slot
+    for x in op.outputs if op.type.endswith('PartitionedCall') else ():
+      if readers := [r for r in x.consumers() if slots.get(r, slot) != slot]:
+        copy = tf.identity(x)
+        sealed[copy.op] = slot
+        for reader in readers:
+          for i in [i for i, given in enumerate(reader.inputs) if given is x]:
+            reader._update_input(i, copy)
+  return sealed
 
 
 def _Total(terms: list[tf.Tensor]) -> tf.Tensor:

@@ -63,6 +63,7 @@ def test_a_tied_language_model_with_dropout(tmp_path, texts):
   'rewrite',
   [
     rewrites.Expand.Params().Set(select='TransformerLayer'),
+    rewrites.Outline.Params().Set(select='TransformerLayer'),
     rewrites.Outline.Params().Set(select='stack', loop=True),
     rewrites.RecomputeCheckpoints.Params().Set(select='stack.x_layers[0]'),
   ],
