@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from lingo import layers
 from lingo.core import NestedMap
+from lingo.tasks import bert
 from lingo.testing import Floats, Ids, Paddings, Specimen
 
 # The packages whose every public layer needs a specimen.
@@ -43,7 +44,13 @@ def _KerasModel():
   )
 
 
+_BERT = P(
+  bert.Encoder, vocab_size=5, model_dim=4, max_length=16, input_dropout_prob=0.1
+)
+_BERT.stack.Set(num_layers=1, hidden_dim=6, num_atten_heads=2)
+
 SPECIMENS = [
+  Specimen(_BERT, Ids('B', 'T', below=5), PAD, Ids('B', 'T', below=2)),
   Specimen(P(layers.BatchNormLayer, dim=4, decay=0.5), X, PAD),
   Specimen(
     layers.ConformerLayer.CommonParams(**_CONFORMER, dropout_prob=0.1),

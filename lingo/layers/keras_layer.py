@@ -23,6 +23,10 @@ class _KerasPart(core.BaseLayer):
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
     self.keras_layer = self._GetKerasLayer()
+    self._is_dropout = (
+      type(self.keras_layer) is keras_tree.ImportKeras().layers.Dropout
+      and self.keras_layer.noise_shape is None
+    )
     self._sublayers, self._variables = keras_tree.Parts(self.keras_layer)
     self._dtypes = {key: tf.as_dtype(v.dtype) for key, v in self._variables.items()}
     for key, layer in self._sublayers.items():
@@ -63,6 +67,14 @@ class _KerasPart(core.BaseLayer):
   ) -> tuple[Any, list[Any]]:
     """`inputs` is `(args, kwargs)`. Returns the outputs and their masks."""
     layer, (args, kwargs) = self.keras_layer, keras_calls.WithMasks(inputs, masks)
+    if self._is_dropout and training and layer.rate:
+      # Keras's masks would change under XLA, and with how the batch is split.
+      x, keep_prob = (
+        tf.cast(args[0] if args else kwargs['inputs'], layer.compute_dtype),
+        1 - layer.rate,
+      )
+      keep = core.KeepMask(core.GetShape(x), keep_prob)
+      return tf.where(keep, x / keep_prob, tf.zeros_like(x)), masks[:1]
     routes = [
       (x, functools.partial(_Route, x, child, child_theta, training))
       for x, child, child_theta in self._Below(theta)

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -158,7 +159,8 @@ def _Cells(record: data.Record) -> list[str]:
 
 
 def _Fold(label: str) -> str:
-  """Labels that differ only in case, spacing or a spreadsheet's `.0` are one class."""
+  """Labels that differ only in case, spacing or a last `.` or `.0` are one class."""
+  label = unicodedata.normalize('NFKC', label).removesuffix('.')
   whole, _, decimals = label.partition('.')
   is_whole = whole.lstrip('-').isdecimal() and not decimals.strip('0')
   return whole if is_whole else ' '.join(label.casefold().split())

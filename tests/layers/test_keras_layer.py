@@ -1,3 +1,6 @@
+import pathlib
+import re
+import runpy
 import subprocess
 import sys
 
@@ -101,6 +104,15 @@ def test_dropout_follows_the_key(plain):
   layer, want = plain
   AssertClose(Step(layer), want)
   assert not np.allclose(Step(layer, step=4)[0], want[0])
+
+
+@pytest.mark.parametrize('make', [keras.layers.Dropout, keras.layers.SpatialDropout1D])
+def test_dropout_keeps_its_rate_and_no_state(make):
+  layer, x = Build(make=make, kwargs={'rate': 0.25}), tf.ones([50, 2, 50])
+  first, again, other = (Step(layer, x, step)[0].numpy() for step in (1, 1, 2))
+  assert (first == again).all() and (first != other).any()
+  assert np.mean(first == 0) == pytest.approx(0.25, abs=0.04)
+  assert first.max() == pytest.approx(4 / 3)
 
 
 def test_state_and_losses_are_side_outputs():
@@ -217,6 +229,15 @@ def test_a_shared_layer_has_one_weight_and_constraints_apply():
 def test_mistakes(fields, message):
   with pytest.raises(errors.ConfigError, match=message):
     Build(**fields)
+
+
+def test_the_examples_in_the_page_run(tmp_path):
+  page = (pathlib.Path(__file__).parents[2] / 'docs/keras.md').read_text()
+  (script := tmp_path / 'page.py').write_text(
+    ''.join(re.findall(r'```python\n(.*?)```', page, re.DOTALL))
+  )
+  made, x = runpy.run_path(str(script)), tf.ones([2, 8])
+  AssertClose(Evaluate(made['same'], x), Evaluate(made['net'], x))
 
 
 @pytest.mark.slow

@@ -77,7 +77,7 @@ def test_classes_are_found(params):
   lines = '{"text": "a", "label": 2}\n{"label": 1, "text": "b"}\n'
   p = params(bert.LabelledTextInput, 'a.jsonl', lines)
   assert bert.FindClasses(p, p.datadir) == ('1', '2')
-  p = params(bert.LabelledTextInput, 'a.csv', 'text,label\na,x\nb,X\n')
+  p = params(bert.LabelledTextInput, 'a.csv', 'text,label\na,x\nb,X\nc,ｘ\nd,x.\n')
   with pytest.raises(errors.DataError, match='two or more classes'):
     bert.FindClasses(p, p.datadir)
 
