@@ -40,7 +40,8 @@ def Diverting(routes: Iterable[tuple[Any, Callable[..., Any]]]) -> Iterator[None
     by_id: dict[int, Callable[..., Any]] = {}
     for layer, route in routes:
       by_id.setdefault(id(layer), route)
-      if not hasattr(cls := type(layer), 'lingo_divertible'):
+      cls: Any = type(layer)
+      if not hasattr(cls, 'lingo_divertible'):
         object.__setattr__(layer, '__class__', _Divertible(cls))
         undo.callback(object.__setattr__, layer, '__class__', cls)
     undo.callback(_ROUTES.reset, _ROUTES.set(by_id))

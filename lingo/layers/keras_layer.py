@@ -30,7 +30,7 @@ class _KerasPart(core.BaseLayer):
     self._sublayers, self._variables = keras_tree.Parts(self.keras_layer)
     self._dtypes = {key: tf.as_dtype(v.dtype) for key, v in self._variables.items()}
     for key, layer in self._sublayers.items():
-      cls = _PartClass(type(layer), keras_tree.Describe(layer))
+      cls = _PartClass(layer.__class__, keras_tree.Describe(layer))
       self.CreateChild(key, cls.Params())
 
   def _GetKerasLayer(self) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from lingo import core, errors, layers, rewrites
+from lingo import core, data, errors, layers, model, rewrites, runtime
 
 pytestmark = pytest.mark.filterwarnings('ignore:Layer .gru.* destroy the mask')
 
@@ -123,13 +123,13 @@ def test_state_and_losses_are_side_outputs():
   layer, x = Build(make=Make, input_shapes=[(None, 5)]), IDS.astype(np.float32)
   with core.CallContext() as side:
     y = layer.FPropDefaultTheta(x)
-  model, norm = layer.keras_layer, layer.batch_normalization
+  net, norm = layer.keras_layer, layer.batch_normalization
   assert not np.any(norm.theta.moving_mean) and not np.any(norm.keras_layer.moving_mean)
-  AssertClose(y, model(x, training=True))
+  AssertClose(y, net(x, training=True))
   AssertClose(
     side.updates['batch_normalization.moving_mean'], norm.keras_layer.moving_mean
   )
-  AssertClose(sum(value for value, _ in side.aux_losses.values()), sum(model.losses))
+  AssertClose(sum(value for value, _ in side.aux_losses.values()), sum(net.losses))
 
 
 def test_a_part_called_with_training_off_stays_so():
@@ -244,3 +244,49 @@ def test_the_examples_in_the_page_run(tmp_path):
 def test_lingo_imports_without_keras():
   code = 'import sys; sys.modules["keras"] = None; import lingo.layers, lingo.runtime'
   subprocess.run([sys.executable, '-c', code], check=True)
+
+
+def Net():
+  dense = keras.layers.Dense(3, kernel_constraint='non_neg')
+  return keras.Sequential(
+    [dense, keras.layers.BatchNormalization(), keras.layers.Dropout(0.2)]
+  )
+
+
+class Input(data.BaseInputGenerator):
+  def _InputBatch(self):
+    return core.NestedMap(x=core.RandomUniform([4, 5]))
+
+
+class Task(model.BaseTask):
+  def __init__(self, params):
+    super().__init__(params)
+    self.CreateChild(
+      'net', layers.KerasLayer.Params().Set(make=Net, input_shapes=[(None, 5)])
+    )
+
+  def FPropTower(self, theta, batch):
+    y = self.net.FProp(theta.net, batch.x)
+    return {'loss': (tf.reduce_mean((y - batch.x[:, :3]) ** 2), 4.0)}, {}
+
+
+class Experiment(model.SingleTaskModelParams):
+  def Train(self):
+    return Input.Params()
+
+  def Task(self):
+    return Task.Params()
+
+
+@pytest.mark.slow
+def test_a_run_commits_state_and_resumes_exactly(tmp_path):
+  whole = runtime.Session(Experiment, tmp_path / 'whole')
+  whole.Train(4)
+  runtime.Session(Experiment, tmp_path / 'parts').Train(2)
+  parts = runtime.Session(Experiment, tmp_path / 'parts')
+  parts.Train(4)
+  theta = whole.task.theta.net
+  tf.nest.map_structure(np.testing.assert_array_equal, parts.task.theta.net, theta)
+  assert (
+    np.any(theta.batch_normalization.moving_mean) and np.min(theta.dense.kernel) >= 0
+  )

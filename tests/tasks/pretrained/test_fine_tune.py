@@ -94,3 +94,19 @@ def test_the_masked_model_trains_and_fills_masks(tmp_path):
   )
   assert session.Train()['dev']['accuracy'] == 1
   assert session.Predict(['Q [MASK] q [MASK]', 'no mask']) == ['Q q q q', 'no mask']
+
+
+@pytest.mark.slow
+def test_verify_accepts_a_replacement_in_a_pretrained_model(tmp_path, cli):
+  source = tiny_pretrained.WriteGpt2(tmp_path / 'model')
+  status, out, log = cli(
+    'verify',
+    '--model=lm.gpt2.FineTune',
+    *(
+      f'--set={x}'
+      for x in (f'PRETRAINED={source}', 'SEQ_LEN=8', 'task.train.plan.xla=False')
+    ),
+    '--replace=MultiHeadedAttention=FusedAttention',
+    '--steps=1',
+  )
+  assert status == 0, out + log
