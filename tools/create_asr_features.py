@@ -86,7 +86,7 @@ def Run(args: argparse.Namespace) -> None:
         )
       elif (samples := skips.Decode((name, read), args.sample_rate)) is not None:
         writers[shard].write(
-          _Example(uttid, *texts, frontend.Extract(samples), args.sample_rate)
+          _Example(uttid, texts.pop(), frontend.Extract(samples), args.sample_rate)
         )
         written += 1
       if time.monotonic() - shown > _PROGRESS_SECONDS:

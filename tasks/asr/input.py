@@ -114,8 +114,8 @@ class SpeechInput(data.RecordInput):
       ]
       frames = np.array(fields['frames'].float_list.value, np.float32).reshape(-1, bins)
     except Exception:  # Protobuf's DecodeError, a missing field, or a size that is off.
-      made_with = frames = None
-    if frames is None or made_with not in (
+      made_with = [0]
+    if made_with not in (
       [],
       [self.params.frontend.sample_rate, bins],
     ):

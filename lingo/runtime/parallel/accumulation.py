@@ -118,3 +118,14 @@ class Accumulation(Way):
       self._model, state, step, part.batch, rows=part.rows, **self._ambient
     )
     return gradients.Combine([before, found] if before else [found])
+
+
+class Looped(Accumulation):
+  """For a model that loops over its layers so as to compile quickly.
+
+  XLA would compile the update once for each weight, which takes longer than the model.
+  """
+
+  def __init__(self, model: live_model.LiveModel, xla: bool) -> None:
+    super().__init__(model, xla)
+    self._apply = Function(self._Apply, xla=False)

@@ -4,7 +4,7 @@ import logging
 
 import tensorflow as tf
 
-from lingo import config, core, errors
+from lingo import config, core, errors, rewrites
 from lingo.core import context
 from lingo.runtime import flops, live_model
 from lingo.runtime.parallel import accumulation, cluster, devices, layout, pipeline
@@ -44,6 +44,8 @@ def ChooseWay(
     return pipeline.Pipeline(model, xla)
   if plan.replicas * team.count > 1:
     return Replicas(model, xla, team)
+  if any(p.cls is rewrites.Outline and p.loop for p in model.task.params.rewrites):
+    return accumulation.Looped(model, xla)
   if plan.microbatches * plan.lanes > 1:
     return accumulation.Accumulation(model, xla)
   return accumulation.Whole(model, xla)
