@@ -29,6 +29,7 @@ _SHORTHANDS: dict[str, tuple[str, type, str]] = {
     int,
     'pipeline the model over this many devices',
   ),
+  'mesh': ('task.train.plan.mesh', str, 'shard it, as in data:2,model:2; or none'),
 }
 
 # Flags that add a rewrite: the value and the help of each. All repeat.
@@ -51,8 +52,9 @@ def AddConfig(parser: argparse.ArgumentParser, shorthands: bool = True) -> None:
   parser.add_argument('--logdir', help='the run directory')
   AddChanges(parser)
   for name, (path, kind, description) in _SHORTHANDS.items() if shorthands else ():
+    value = 'N' if kind is int else 'AXIS:N,...'
     parser.add_argument(
-      f'--{name}', type=kind, metavar='N', help=f'{description} ({path})'
+      f'--{name}', type=kind, metavar=value, help=f'{description} ({path})'
     )
   group = parser.add_argument_group(
     'rewrites', 'Each adds to task.rewrites; `none` removes.'

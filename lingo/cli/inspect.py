@@ -32,6 +32,7 @@ def Bytes(count: float) -> str:
 def Run(args: argparse.Namespace) -> None:
   from lingo.model import stages
   from lingo.runtime import inspection, live_model
+  from lingo.runtime.parallel import sharding
 
   experiment, assets = flags.OpenConfig(args)
   if args.ops:
@@ -40,11 +41,12 @@ def Run(args: argparse.Namespace) -> None:
     model = live_model.LiveModel(stages.ResolveStages(experiment)[-1])
   root, *layers = inspection.LayerTree(model)
   pipeline = _AddPlacement(model, [root, *layers], assets)
+  shares = sharding.Report(model) if sharding.Shape(model) else {}
   if args.depth is not None:
     layers = [layer for layer in layers if layer['path'].count('.') < args.depth]
   if args.json:
     weights = {path: list(weight.shape) for path, weight in model.weights.items()}
-    print(json.dumps(root | {'layers': layers, 'weights': weights} | pipeline))
+    print(json.dumps(root | {'layers': layers, 'weights': weights} | pipeline | shares))
   elif args.weights:
     print(inspection.VariableTable(model), end='')
   else:
@@ -59,6 +61,30 @@ def Run(args: argparse.Namespace) -> None:
     print(inspection.Table([header, *map(_Row, [*layers, root])]), end='')
     if pipeline:
       _PrintStages(pipeline['stages'])
+  if shares and not args.json:
+    _PrintShares(shares, root)
+
+
+def _PrintShares(shares: dict[str, Any], whole: dict[str, Any]) -> None:
+  """Prints each weight that the mesh splits, and what one device holds in all."""
+  from lingo.runtime import inspection
+
+  def Axes(entry: dict[str, Any]) -> str:
+    axes = zip(entry['axes'], entry['split_over'], strict=True)
+    return f'[{", ".join(f"{name}/{by}" if by else "-" for name, by in axes)}]'
+
+  split = {k: x for k, x in shares['layout'].items() if any(x['split_over'])}
+  mine = shares['per_device']
+  rest = {key: n - sum(x[key] for x in split.values()) for key, n in mine.items()}
+  mesh = ','.join(f'{axis}:{size}' for axis, size in shares['mesh'].items())
+  rows = [
+    (f'on each device of {mesh}', 'layout', 'shape', 'weights', 'optimizer state'),
+    *((path, Axes(x), x['share'], *_Sizes(x)) for path, x in split.items()),
+    ('other weights', 'replicated', '', *_Sizes(rest)),
+    ('total per device', '', '', *_Sizes(mine)),
+    ('without a mesh', '', '', *_Sizes(whole)),
+  ]
+  print('\n' + inspection.Table(rows), end='')
 
 
 def _AddPlacement(

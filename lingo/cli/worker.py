@@ -17,11 +17,12 @@ def _EndWithLauncher() -> None:
 def _Work(logdir: str, *span: str) -> int:
   startup.TuneProcess()
   from lingo.runtime import run, training
-  from lingo.runtime.parallel import cluster
+  from lingo.runtime.parallel import cluster, plan
 
   try:
-    team = cluster.Join(_JOIN_SECONDS)
     opened = run.Run(logdir)
+    plan.ReserveDevices(opened.config.task.train.plan)
+    team = cluster.Join(_JOIN_SECONDS)
     with team.Watching(opened.config.task.train.plan.stall_seconds):
       profile = (int(span[0]), int(span[1])) if span else None
       training.Resume(opened, team).Train(profile)

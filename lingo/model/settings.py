@@ -1,11 +1,15 @@
 """The `train` and `eval` parts of a task's config."""
 
 import logging
+import math
+import re
 from typing import Any
 
 from lingo import config, errors, optim
 from lingo.config import params as params_lib
 
+MESH_AXES = ('data', 'model')
+_MOST_DEVICES = 4096
 _LEARNER_ONLY = ('cls', 'name', 'loss_name')
 
 
@@ -18,6 +22,7 @@ def _Plan() -> config.Params:
   p.Define('workers', 1, 'Among how many processes a batch is split.')
   p.Define('stages', None, 'Pipeline stages. None: as assigned. 1 ignores assignments.')
   p.Define('schedule', '1f1b', "A pipeline's order: '1f1b' or 'gpipe'.")
+  p.Define('mesh', '', "Shards the model over devices, as in 'data:2,model:2'.")
   p.Define('stall_seconds', 40.0, 'How long workers wait for one that lags behind.')
   return p
 
@@ -121,6 +126,25 @@ def LearnerParams(train: config.Params) -> list[config.InstantiableParams]:
   return list(learners)
 
 
+def MeshShape(mesh: Any) -> dict[str, int]:
+  """Returns the size of each axis of `plan.mesh`, in order; nothing for one device."""
+  if mesh in ('', 'none', None):
+    return {}
+  form = rf' *({"|".join(MESH_AXES)}):([1-9][0-9]{{0,5}}) *'
+  found = [re.fullmatch(form, part) for part in str(mesh).split(',')]
+  shape = {match[1]: int(match[2]) for match in found if match}
+  if len(shape) < len(found):
+    raise errors.ConfigError(
+      "task.train.plan.mesh must give a size of 1 or more to 'data', to 'model' or to "
+      f"both, as in 'data:2,model:2', or be 'none'; got {mesh!r}."
+    )
+  if (size := math.prod(shape.values())) > _MOST_DEVICES:
+    raise errors.ConfigError(
+      f'The mesh {mesh!r} has {size} devices, and the most is {_MOST_DEVICES}.'
+    )
+  return shape if size > 1 else {}
+
+
 _LEAST = {
   'train.max_steps': 0,
   'train.ema_decay': 0,
@@ -151,6 +175,7 @@ def Check(task: config.Params) -> None:
       raise errors.ConfigError(
         f'task.train.plan.{name} must be at least 1, and whole; got {value!r}.'
       )
+  MeshShape(task.train.plan.mesh)
   if task.train.plan.schedule not in ('1f1b', 'gpipe'):
     raise errors.ConfigError("task.train.plan.schedule must be '1f1b' or 'gpipe'.")
   if task.train.plan.xla not in (None, True, False):

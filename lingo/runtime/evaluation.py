@@ -38,10 +38,11 @@ class Evaluator:
     self, dataset: str, step: int, log: history.History, team: cluster.Team = _ALONE
   ) -> dict[str, float]:
     """Returns the weighted mean of each of the task's metrics. Workers take turns."""
+    weights = self._Gathered()
     with team.Patiently():
       everything = self._Batches(dataset, decoding=False)
       mine = _Means(
-        self._Call(self._evaluate, step, batch)
+        self._Call(self._evaluate, step, batch, weights)
         for batch in itertools.islice(everything, team.index, None, team.count)
       )
     means = mine if team.count == 1 else _Means(team.Gather(mine))
@@ -56,17 +57,22 @@ class Evaluator:
     self, dataset: str, step: int, log: history.History, team: cluster.Team = _ALONE
   ) -> dict[str, float]:
     """Returns the task's decoder metrics. These do not add up, so the chief decodes all."""
+    weights = self._Gathered()
     with team.Patiently():
-      scores = self._Decode(dataset, step, log) if team.is_chief else {}
+      scores = self._Decode(dataset, step, log, weights) if team.is_chief else {}
     return team.Gather(scores)[0]
 
-  def _Decode(self, dataset: str, step: int, log: history.History) -> dict[str, float]:
+  def _Decode(
+    self, dataset: str, step: int, log: history.History, weights: list[tf.Tensor]
+  ) -> dict[str, float]:
     task, folder = self._model.task, f'decoder_{dataset}'
     chosen = {name: p.Instantiate() for name, p in task.params.eval.metrics.items()}
     decoder_metrics = dict(task.CreateDecoderMetrics() or {}) | chosen
     outputs: list[str] = []
     for batch in self._Batches(dataset, decoding=True):
-      decoded = tf.nest.map_structure(_ToArray, self._Call(self._decode, step, batch))
+      decoded = tf.nest.map_structure(
+        _ToArray, self._Call(self._decode, step, batch, weights)
+      )
       with core.SetEval(True):
         pairs = task.PostProcessDecodeOut(decoded, decoder_metrics)
       outputs += [_Entry(*pair) for pair in pairs or ()]
@@ -110,16 +116,35 @@ class Evaluator:
     if not seen:
       raise errors.DataError(f'The dataset {dataset!r} holds no example.')
 
-  def _Call(self, function: batches.PerShape, step: int, batch: NestedMap) -> Any:
-    with live_model.BlamingTheConfig():
-      return function(NestedMap(step=tf.constant(step, tf.int64), batch=batch))
+  def _Gathered(self) -> list[tf.Tensor]:
+    """Returns the weights of a model on a mesh. Any other's are read in the trace."""
+    return list(self._model.EvalValues().values()) if self._model.shard else []
+
+  def _Call(
+    self,
+    function: batches.PerShape,
+    step: int,
+    batch: NestedMap,
+    weights: list[tf.Tensor],
+  ) -> Any:
+    inputs = NestedMap(step=tf.constant(step, tf.int64), batch=batch, weights=weights)
+    # Gathered weights may fit only in the host's memory.
+    with live_model.BlamingTheConfig(), tf.device('CPU:0' if weights else None):
+      return function(inputs)
+
+  def _Theta(self, inputs: NestedMap) -> NestedMap:
+    model = self._model
+    if not inputs.weights:
+      return model.Theta(model.EvalValues())
+    pairs = zip(model.weights.values(), inputs.weights, strict=True)
+    return model.Theta({w.path: tf.ensure_shape(x, w.shape) for w, x in pairs})
 
   def _EvaluateBatch(self, inputs: NestedMap) -> Any:
-    task, theta = self._model.task, self._model.Theta(self._model.EvalValues())
+    task, theta = self._model.task, self._Theta(inputs)
     return gradients.CallTask(task, theta, inputs.step, inputs.batch, is_eval=True)[0]
 
   def _DecodeBatch(self, inputs: NestedMap) -> Any:
-    task, theta = self._model.task, self._model.Theta(self._model.EvalValues())
+    task, theta = self._model.task, self._Theta(inputs)
     with core.CallContext(is_eval=True, step=inputs.step, seed=task.params.random_seed):
       return task.DecodeWithTheta(theta, inputs.batch)
 

@@ -34,14 +34,19 @@ def VariableTable(model: live_model.LiveModel) -> str:
   return Table([('path', 'shape', 'dtype', 'size', 'Lingvo name'), *rows, total])
 
 
-def StateBytes(model: live_model.LiveModel) -> dict[str, int]:
-  """Returns the bytes of optimizer state and averages, by the path of their weight."""
+def StateSpecs(model: live_model.LiveModel) -> dict[str, tf.TensorSpec]:
+  """Describes the variables that training adds to the weights."""
   specs = {path: weight.spec for path, weight in model.weights.items()}
   with tf.Graph().as_default():  # Only shapes are computed here.
     values = {k: tf.compat.v1.placeholder(s.dtype, s.shape) for k, s in specs.items()}
     state = model.InitialTrainingState(values)
+  return {key: tf.TensorSpec(x.shape, x.dtype) for key, x in state.items()}
+
+
+def StateBytes(model: live_model.LiveModel) -> dict[str, int]:
+  """Returns the bytes of optimizer state and averages, by the path of their weight."""
   sizes: dict[str, int] = collections.defaultdict(int)
-  for key, x in state.items():
+  for key, x in StateSpecs(model).items():
     sizes[model.OwnerOf(key)] += x.shape.num_elements() * x.dtype.size
   return sizes
 

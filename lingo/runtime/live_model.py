@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -39,6 +39,8 @@ class LiveModel:
 
   Attributes:
     variables: Every variable, by its key in a checkpoint.
+    shard: On a mesh, makes the variable of a key from its value. To read such a variable
+      is to gather it, which all workers must do together.
   """
 
   def __init__(self, stage: stages.ResolvedStage) -> None:
@@ -47,6 +49,7 @@ class LiveModel:
       self.task = core.BuildModel(stage.task, dry=True)
     self.weights: dict[str, core.Weight] = {w.path: w for w in self.task.Weights()}
     self.variables: dict[str, tf.Variable] = {}
+    self.shard: Callable[[str, tf.Tensor], Any] | None = None
 
   @functools.cached_property
   def learners(self) -> list[optim.Learner]:
@@ -83,7 +86,9 @@ class LiveModel:
         'task.train.warm_start.'
       )
     for path, weight in self.weights.items():
-      if weight.variable is None:
+      if self.shard:
+        self.variables[path] = self.shard(path, tf.cast(values[path], weight.dtype))
+      elif weight.variable is None:
         self.variables[path] = weight.Materialize(values[path])
       else:
         weight.variable.assign(tf.cast(values[path], weight.dtype))
@@ -103,6 +108,8 @@ class LiveModel:
     for key, value in state.items():
       if key in self.variables:
         self.variables[key].assign(value)
+      elif self.shard:
+        self.variables[key] = self.shard(key, value)
       else:
         owner = self.weights.get(self.OwnerOf(key))
         with tf.device(owner and owner.device):
@@ -120,7 +127,8 @@ class LiveModel:
     """Returns the weights to evaluate, by path: the averages, where there are any."""
     return {
       path: tf.cast(
-        self.variables.get(f'ema/{path}', self.variables[path]), weight.dtype
+        tf.convert_to_tensor(self.variables.get(f'ema/{path}', self.variables[path])),
+        weight.dtype,
       )
       for path, weight in self.weights.items()
     }

@@ -9,6 +9,7 @@ from typing import Any
 
 from lingo import errors
 from lingo.config import stored
+from lingo.model import settings
 from lingo.runtime import changes, checkpoints, growth, inspection, run_directory
 from lingo.runtime.parallel import layout
 from lingo.runtime.run import Run
@@ -101,12 +102,14 @@ def _CheckChanges(run: Run, before: run_directory.RunInfo, allow_changes: bool) 
 
 def _Plan(run: Run, stages: int, before: dict[str, Any]) -> dict[str, Any]:
   plan = dict(run.config.task.train.plan.IterParams()) | {'stages': stages}
+  shape = settings.MeshShape(plan['mesh'])
+  plan['mesh'] = ','.join(f'{axis}:{size}' for axis, size in shape.items())
   del plan['stall_seconds']  # It has no bearing on the result.
   cores = os.sched_getaffinity(0) if hasattr(os, 'sched_getaffinity') else None
   plan['cores'] = len(cores) if cores else os.cpu_count()
   plan['xla_flags'] = os.environ.get('XLA_FLAGS', '')
   if plan['xla'] is None:
-    plan['xla'] = before.get('xla', True)
+    plan['xla'] = not plan['mesh'] and before.get('xla', True)
   if changed := [key for key in plan if before.get(key, plan[key]) != plan[key]]:
     _log.warning(
       f'The plan has changed ({", ".join(changed)}), so rounding will differ from that of '

@@ -131,7 +131,8 @@ class Session:
       if trainer is None or trainer.position.step != newest or team.count > 1:
         trainer = training.Resume(run, team)
       trainer.Train(profile)
-    self._trainer = trainer
+    # What follows training on a mesh runs on one device, from the checkpoint.
+    self._trainer = None if trainer.position.model.shard else trainer
     return trainer.latest
 
   def Save(self) -> pathlib.Path:

@@ -12,7 +12,7 @@ from lingo.core import NestedMap
 from lingo.data import base_input
 from lingo.runtime import batches, flops, gradients, live_model, update
 from lingo.runtime.live_model import Tensors
-from lingo.runtime.parallel import accumulation, cluster, plan
+from lingo.runtime.parallel import accumulation, cluster, plan, sharded
 
 _log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class TrainStep:
     self.flops, self.compiled = 0.0, False
     self._metric_names: list[str] = []
     self._update = self._Update  # One object, since traces are looked up by it.
-    self._Use(xla=self._plan.xla is not False)
+    self._Use(xla=self._plan.xla is not False and not model.shard)
     hook = core.BaseLayer.PostTrainingStepUpdate
     has_hook = any(
       type(x).PostTrainingStepUpdate is not hook for x in model.task.Layers()
@@ -52,6 +52,8 @@ class TrainStep:
     self._way = plan.ChooseWay(self._model, xla, self._team)
     is_whole = isinstance(self._way, accumulation.Whole)
     self.function = batches.PerShape(self._Step, xla and is_whole)
+    if isinstance(self._way, sharded.Sharded):
+      self.function = self._way.Function(self._update)
     self._flops: dict[Any, float] = {}
 
   def __call__(

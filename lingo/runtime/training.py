@@ -21,7 +21,7 @@ from lingo.runtime import (
   saver,
   update,
 )
-from lingo.runtime.parallel import cluster, layout
+from lingo.runtime.parallel import cluster, plan
 from lingo.runtime.run import Position, Run
 from lingo.runtime.step import TrainStep
 
@@ -44,7 +44,8 @@ def Resume(run: Run, team: cluster.Team) -> 'Trainer':
     if not team.is_chief:
       run.directory.ReadInfo()  # Fails unless this worker sees the chief's directory.
       saved = None if step is None else run.ReadCheckpoint(step)
-    return Trainer(run, run.Load(saved, True, layout.PlaceWeights), team)
+    position = run.Load(saved, True, lambda model: plan.PlaceVariables(model, team))
+    return Trainer(run, position, team)
 
 
 class Trainer:
@@ -97,9 +98,9 @@ class Trainer:
         if self.position.step >= self.position.model.stage.end:
           self._Grow()
         self._TrainStage()
-      with self._team.Patiently():
-        self._Save()
-        self._saver.Wait()
+      self._AwaitSaver()
+      self._Save()
+      self._AwaitSaver()
       if self._IsInterrupted():
         self._signals.append(signal.SIGTERM)  # In case only another worker had one.
         _log.info(
@@ -138,12 +139,10 @@ class Trainer:
         overdue = (
           0 < (train.save_interval_seconds or 0) < time.monotonic() - self._saved_at
         )
-        if (
-          is_best
-          or overdue
-          or position.step == end
-          or _IsDue(position.step, train.save_interval_steps)
-        ):
+        saves = is_best or overdue or position.step == end
+        if position.model.shard:  # All take part, so one clock must decide.
+          saves = self._team.Gather(saves)[0]
+        if saves or _IsDue(position.step, train.save_interval_steps):
           self._Save()
         self._saver.Poll()
     self.input_wait += deliveries.waited
@@ -151,7 +150,7 @@ class Trainer:
   def _Grow(self) -> None:
     old, saved = self.position.model, self.position.ToCheckpoint()
     new = self._run.Build(self._run.stages[old.stage.index + 1])
-    layout.PlaceWeights(new)
+    plan.PlaceVariables(new, self._team)
     new.Load(growth.Grow(old, saved, new), training=True)
     state = {k: v for k, v in saved.state.items() if k != 'early_stop'}
     if new.stage.task.input.file_datasource != old.stage.task.input.file_datasource:
@@ -263,15 +262,28 @@ class Trainer:
   def _ShouldStop(self) -> bool:
     return self._IsInterrupted() or self._HasStoppedEarly()
 
+  def _AwaitSaver(self) -> None:
+    with self._team.Patiently():
+      self._saver.Wait()
+
   def _Save(self) -> None:
-    if self._saved_step == self.position.step or not self._team.is_chief:
+    if self._saved_step == self.position.step:
       return
+    if self.position.model.shard:  # All workers take part in gathering its variables.
+      checkpoint = self.position.ToCheckpoint()
+      with self._team.Patiently():
+        if self._team.is_chief:
+          self._Write(checkpoint)
+    elif self._team.is_chief:
+      self._Write(self.position.ToCheckpoint())
+    self._saved_step, self._saved_at = self.position.step, time.monotonic()
+
+  def _Write(self, checkpoint: checkpoints.Checkpoint) -> None:
     ranked = history.Scores(self._history.records, self._run.config.task.eval)
     keep = {stage.end for stage in self._run.stages[:-1]}
     keep.update(sorted(ranked, key=ranked.__getitem__)[:1])
     self._history.Sync()
-    self._saver.Save(self.position.ToCheckpoint(), keep)
-    self._saved_step, self._saved_at = self.position.step, time.monotonic()
+    self._saver.Save(checkpoint, keep)
 
 
 def HasStoppedEarly(run: Run, position: Position) -> bool:

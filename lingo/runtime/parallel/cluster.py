@@ -37,6 +37,7 @@ class Team:
   """A job of one process, and the base of `Cluster`."""
 
   index, count = 0, 1
+  task = '/job:localhost/replica:0/task:0'  # How the names of its devices start.
   options: Any = None
 
   @property
@@ -82,6 +83,7 @@ class Team:
 class Cluster(Team):
   def __init__(self, strategy: Any, index: int, count: int) -> None:
     self._strategy, self.index, self.count = strategy, index, count
+    self.task = strategy.extended.worker_devices[0].partition('/device:')[0]
     self._vote = tf.Variable(0.0, trainable=False)
     self._has_agreed = False
 
@@ -247,7 +249,9 @@ def Join(patience_seconds: float = 600) -> Team:
     timer = threading.Timer(patience_seconds, functools.partial(_Abandon, late))
     timer.start()
     try:
-      strategy = tf.distribute.MultiWorkerMirroredStrategy()
+      kind = tf.distribute.MultiWorkerMirroredStrategy
+      kind._collective_key_base = 2**30  # DTensor numbers its groups from 0 too.
+      strategy = kind()
     except RuntimeError:
       raise errors.ConfigError(
         'It is too late to join the cluster of TF_CONFIG: TensorFlow has already run an '

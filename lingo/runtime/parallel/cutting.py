@@ -58,7 +58,7 @@ def Downstream(
   return found
 
 
-def _Upstream(
+def Upstream(
   ends: Iterable[tf.Operation], keep: Callable[[tf.Operation], bool]
 ) -> set[tf.Operation]:
   found, waiting = set(), list(ends)
@@ -69,7 +69,7 @@ def _Upstream(
   return found
 
 
-def _Order(graph: tf.Graph) -> dict[tf.Operation, int]:
+def Order(graph: tf.Graph) -> dict[tf.Operation, int]:
   """Numbers ops as they were made, except that a loop's gradient gives it later inputs."""
   order: dict[tf.Operation, int] = {}
 
@@ -100,7 +100,7 @@ class Piece:
 
     def Run(*given: tf.Tensor) -> list[tf.Tensor]:
       values = Bind(inputs, list(given))
-      _Replay(ops, values)
+      Replay(ops, values)
       return [values[x.name] for x in outputs]
 
     Run.__name__ = name
@@ -117,7 +117,7 @@ class Piece:
     return [x.op for x in results[:1]]
 
 
-def _Replay(ops: Sequence[tf.Operation], values: Values) -> None:
+def Replay(ops: Sequence[tf.Operation], values: Values) -> None:
   graph, source = tf.compat.v1.get_default_graph(), ops[0].graph
   captured = {inside.op: outside for outside, inside in source.captures}
   copies: dict[tf.Operation, tf.Operation] = {}
@@ -125,22 +125,25 @@ def _Replay(ops: Sequence[tf.Operation], values: Values) -> None:
     if op in captured:
       values[op.outputs[0].name] = graph.capture(captured[op])
       continue
-    attributes = dict(op.node_def.attr)
-    attributes.pop('_class', None)  # It names an op that may be in another piece.
-    for value in attributes.values():
-      for function in [value.func] if value.func.name else value.list.func:
-        graph._add_function_recursive(source._get_function(function.name))
     with tf.control_dependencies([copies[x] for x in op.control_inputs if x in copies]):
-      copy = copies[op] = graph._create_op_internal(
-        op.type,
-        [values[x.name] for x in op.inputs],
-        [x.dtype for x in op.outputs],
-        name=op.name,
-        attrs=attributes,
-      )
-    for old, new in zip(op.outputs, copy.outputs, strict=True):
-      new.set_shape(old.shape)
-      values[old.name] = new
+      copies[op] = Copy(op, [values[x.name] for x in op.inputs])
+    values.update(Bind(op.outputs, copies[op].outputs))
+
+
+def Copy(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> tf.Operation:
+  """Makes `op` again in the default graph, on other inputs."""
+  graph, attributes = tf.compat.v1.get_default_graph(), dict(op.node_def.attr)
+  attributes.pop('_class', None)  # It names an op that may be in another piece.
+  for value in attributes.values():
+    for function in [value.func] if value.func.name else value.list.func:
+      graph._add_function_recursive(op.graph._get_function(function.name))
+  dtypes = [x.dtype for x in op.outputs]
+  copy = graph._create_op_internal(
+    op.type, inputs, dtypes, name=op.name, attrs=attributes
+  )
+  for old, new in zip(op.outputs, copy.outputs, strict=True):
+    new.set_shape(old.shape)
+  return copy
 
 
 def Cut(
@@ -165,14 +168,14 @@ def Cut(
   given = {x.op for x in tf.nest.flatten(arguments) if x is not None}
   ends = tf.nest.flatten(results)
   effects = [op for op in keys if op.op_def.is_stateful]
-  needed = _Upstream([*(x.op for x in ends), *effects], lambda op: op not in given)
-  order = _Order(graph)
+  needed = Upstream([*(x.op for x in ends), *effects], lambda op: op not in given)
+  order = Order(graph)
   own = collections.defaultdict(list)
   for op in needed & keys.keys():
     own[keys[op]].append(op)
   members, inputs = {}, {}
   for key in sorted(own):
-    found = _Upstream(own[key], lambda op, k=key: op in needed and keys.get(op, k) == k)  # type: ignore[misc]
+    found = Upstream(own[key], lambda op, k=key: op in needed and keys.get(op, k) == k)  # type: ignore[misc]
     members[key] = sorted(found, key=order.__getitem__)
     taken = (x for op in members[key] for x in op.inputs if x.op not in found)
     inputs[key] = list({x.name: x for x in taken}.values())

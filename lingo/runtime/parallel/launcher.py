@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import math
 import os
 import pathlib
 import signal
@@ -13,6 +14,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from lingo import config, errors
+from lingo.model import settings
 from lingo.runtime import checkpoints, interrupts, run_directory
 from lingo.runtime.parallel import cluster, devices
 
@@ -67,7 +69,7 @@ def _Started(
       worker = subprocess.Popen(
         command,
         stdin=subprocess.PIPE,
-        env=_Environment(addresses, index, plan.replicas),
+        env=_Environment(addresses, index, _DevicesEach(plan)),
         start_new_session=True,  # Ctrl-C comes through the launcher, and so only once.
       )
       workers.append(worker)
@@ -78,6 +80,11 @@ def _Started(
     for worker in workers:
       worker.kill()
       worker.communicate()
+
+
+def _DevicesEach(plan: config.Params) -> int:
+  shape = settings.MeshShape(plan.mesh)
+  return math.prod(shape.values()) // plan.workers if shape else plan.replicas
 
 
 def _FreeAddresses(count: int) -> list[str]:

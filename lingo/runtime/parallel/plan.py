@@ -1,25 +1,45 @@
 """Reads `task.train.plan`: checks how its fields combine, and chooses the way to run."""
 
 import logging
+import math
 
 import tensorflow as tf
 
 from lingo import config, core, errors, rewrites
 from lingo.core import context
+from lingo.model import settings
 from lingo.runtime import flops, live_model
-from lingo.runtime.parallel import accumulation, cluster, devices, layout, pipeline
+from lingo.runtime.parallel import (
+  accumulation,
+  cluster,
+  devices,
+  layout,
+  pipeline,
+  sharded,
+  sharding,
+)
 from lingo.runtime.parallel.replicas import Replicas
 
 
 def ReserveDevices(plan: config.Params) -> None:
   """Call it before a model is built, since a layer's `__init__` may start TensorFlow."""
   counts = (n if isinstance(n, int) else 1 for n in (plan.replicas, plan.stages))
-  devices.Reserve(max(counts))
+  devices.Reserve(max(*counts, math.prod(settings.MeshShape(plan.mesh).values())))
+
+
+def PlaceVariables(model: live_model.LiveModel, team: cluster.Team) -> None:
+  """Says where training is to make each variable. Call it before `model.Load`."""
+  if sharding.Shape(model):
+    sharded.PlaceVariables(model, team)
+  else:
+    layout.PlaceWeights(model)
 
 
 def Check(model: live_model.LiveModel) -> None:
   """Refuses the modes that do not combine."""
   plan = model.task.params.train.plan
+  if sharding.Shape(model):
+    sharded.Check(model)
   if layout.IsPlaced(model):
     for name in 'replicas', 'workers', 'lanes':
       if plan.Get(name) > 1:
@@ -40,6 +60,12 @@ def ChooseWay(
 ) -> accumulation.Way:
   plan = model.task.params.train.plan
   Check(model)
+  if model.shard:
+    return sharded.Sharded(model, team)
+  if sharding.Shape(model):
+    logging.getLogger(__name__).warning(
+      'Only training uses the mesh: this runs on one device.'
+    )
   if layout.IsPlaced(model):
     return pipeline.Pipeline(model, xla)
   if plan.replicas * team.count > 1:
