@@ -7,6 +7,7 @@ import tensorflow as tf
 
 import toys
 from lingo import core, layers, model
+from lingo.params.lm import text as lm_text
 from lingo.params.mt import text
 from lingo.runtime import history
 
@@ -88,6 +89,10 @@ class FaultyLine(toys.Line):
 
 class Lm(toys.Lm):
   NUM_LAYERS = 2
+
+
+class Moe(toys.Lm, lm_text.Moe):
+  NUM_EXPERTS = 4
 
 
 class Mt(text.Tiny):

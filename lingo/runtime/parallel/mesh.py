@@ -22,11 +22,7 @@ def Carrier(x: Any, splits: sharding.Splits) -> tf.DType:
 
 
 class Mesh:
-  """Devices fill the shape in row-major order, one worker's after another's.
-
-  Attributes:
-    places: The coordinates of each device of this worker.
-  """
+  """Devices fill the shape in row-major order, one worker's after another's."""
 
   def __init__(self, shape: dict[str, int], team: cluster.Team) -> None:
     self.shape, self.team = shape, team

@@ -114,11 +114,12 @@ def _SegmentSum(op: tf.Operation) -> Signature:
 
 
 _ELEMENTWISE = """
-  Abs Add AddN AddV2 Cast Cos DivNoNan Equal Erf Erfc Exp Expm1 Floor FloorDiv FloorMod
-  Greater GreaterEqual IsFinite IsInf IsNan Less LessEqual Log Log1p LogicalAnd LogicalNot
-  LogicalOr Maximum Minimum Mul Neg NotEqual Pow RealDiv Reciprocal Relu ReluGrad Rsqrt
-  RsqrtGrad SelectV2 Sigmoid SigmoidGrad Sign Sin Softplus Sqrt SqrtGrad Square
-  SquaredDifference Sub Tanh TanhGrad
+  Abs Add AddN AddV2 Cast Ceil Cos DivNoNan Elu Equal Erf Erfc Exp Expm1 Floor FloorDiv
+  FloorMod Greater GreaterEqual IsFinite IsInf IsNan LeakyRelu LeakyReluGrad Less
+  LessEqual Log Log1p LogicalAnd LogicalNot LogicalOr Maximum Minimum Mul MulNoNan Neg
+  NotEqual Pow RealDiv Reciprocal ReciprocalGrad Relu Relu6 Relu6Grad ReluGrad Round
+  Rsqrt RsqrtGrad SelectV2 Selu Sigmoid SigmoidGrad Sign Sin Softplus Sqrt SqrtGrad
+  Square SquaredDifference Sub Tanh TanhGrad
 """
 SIGNATURES: dict[str, Callable[[tf.Operation], Signature]] = {
   **dict.fromkeys(_ELEMENTWISE.split(), _Elementwise),

@@ -99,6 +99,21 @@ def test_thirty_steps_equal_one_device(tmp_path, texts, start, name):
   assert json.loads((logdir / 'run.json').read_text())['plan']['workers'] == 2
 
 
+@pytest.mark.parametrize(
+  ('name', 'mesh'), [('toys.Lm', 'model:2'), ('parallel_toys.Moe', 'model:2,data:2')]
+)
+def test_a_mesh_across_processes_equals_one_device(tmp_path, texts, start, name, mesh):
+  changes = {'task.train.max_steps': 30, 'task.eval.interval_steps': 20}
+  changes |= {'task.train.save_interval_seconds': 0.2} | Plan(xla=False)
+  logdir, flags = tmp_path / 'two', ('--workers=2', f'--mesh={mesh}')
+  Finish(start(logdir, changes, name, *flags, f'--datadir={texts}'))
+  toys.Trained(tmp_path / 'one', changes, name, datadir=texts)
+  for dataset in 'train', 'dev':
+    expected = Last(tmp_path / 'one', dataset)['loss']
+    assert Last(logdir, dataset)['loss'] == pytest.approx(expected, rel=1e-3)
+  toys.AssertClose(toys.Weights(logdir), toys.Weights(tmp_path / 'one'), 1e-3)
+
+
 def test_a_killed_worker_and_an_interrupt_change_no_bit(tmp_path, start, undisturbed):
   logdir = tmp_path / 'run'
   job = start(logdir, _LONG, 'toys.Line', '--workers=2')
