@@ -43,7 +43,7 @@ def test_examples_run(page, tmp_path):
 @pytest.mark.parametrize('page', _PAGES, ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
   for target, anchor in re.findall(
-    r'\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)', page.read_text()
+    r'\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)', re.sub('`[^`\n]*`', '', page.read_text())
   ):
     file = page.parent / target if target else page
     assert file.exists(), target

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from lingo.core import context, shapes
+from lingo.core import context, kernels, shapes
 
 
 def Operands(op: str, *tensors: Any) -> list[tf.Tensor]:
@@ -45,10 +45,12 @@ def Einsum(equation: str, *tensors: Any) -> tf.Tensor:
 def MatMul(a: Any, b: Any, transpose_b: bool = False) -> tf.Tensor:
   """`a @ b`. When `b` is a matrix, `a` may have any leading axes."""
   a, b = Operands('matmul', a, b)
+  is_suited = kernels.Suit(a, b) and b.shape[:-2] in ([], a.shape[:-2])
+  product = kernels.MatMul if is_suited else tf.matmul
   if b.shape.rank != 2 or a.shape.rank == 2:
-    return tf.matmul(a, b, transpose_b=transpose_b)
+    return product(a, b, transpose_b=transpose_b)
   *leading, width = shapes.GetShape(a)
-  flat = tf.matmul(tf.reshape(a, [-1, width]), b, transpose_b=transpose_b)
+  flat = product(tf.reshape(a, [-1, width]), b, transpose_b=transpose_b)
   return tf.reshape(flat, [*leading, shapes.GetShape(flat)[1]])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from lingo import config, core, errors
-from lingo.core import NestedMap, ops
+from lingo.core import NestedMap, kernels, ops
 from lingo.layers import activations, windows
 from lingo.layers.normalization import BatchNormLayer
 
@@ -116,7 +116,7 @@ class DepthwiseConv1DLayer(core.BaseLayer):
     x, w = ops.Operands('conv', Mask(inputs), theta.w)
     before = p.kernel_size - 1 if p.is_causal else (p.kernel_size - 1) // 2
     x = tf.pad(x, [[0, 0], [before, p.kernel_size - 1 - before], [0, 0]])
-    if tf.__internal__.get_enclosing_xla_context():
+    if kernels.UnderXla():
       return Mask(_ShiftedSum(x, w[:, 0, :, 0])), paddings
     x = tf.nn.depthwise_conv2d(x[:, :, None], w, [1] * 4, 'VALID')
     return Mask(tf.squeeze(x, 2)), paddings

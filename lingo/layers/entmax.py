@@ -71,7 +71,10 @@ class EntmaxSoftmax(SimpleFullSoftmax):
     p.Define('alpha', 1.5, 'Near 1 it is softmax; 2 is sparsemax.')
     return p
 
-  def _Loss(self, logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+  def _Loss(
+    self, logits: tf.Tensor, labels: tf.Tensor, smoothing: float
+  ) -> tuple[tf.Tensor, tf.Tensor]:
+    labels = self._Targets(labels, smoothing, logits.dtype)
     probs = Entmax(logits, self.params.alpha)
     return tf.math.log(tf.maximum(probs, 1e-30)), EntmaxLoss(
       labels, logits, self.params.alpha

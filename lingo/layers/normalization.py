@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from lingo import config, core
-from lingo.core import ops
+from lingo.core import kernels, ops
 
 
 def _Vector(size: int, value: float, dtype: tf.DType) -> config.Params:
@@ -36,9 +36,7 @@ class LayerNorm(core.BaseLayer):
     p = self.params
     inputs = tf.convert_to_tensor(inputs)
     x, scale = ops.Operands('norm', inputs, theta.scale)
-    if p.center:
-      x -= tf.reduce_mean(x, -1, keepdims=True)
-    x *= tf.math.rsqrt(tf.reduce_mean(tf.square(x), -1, keepdims=True) + p.epsilon)
+    x = kernels.Normalize(x, p.epsilon, p.center)
     x *= scale if p.direct_scale else 1 + scale
     if p.bias:
       x += tf.cast(theta.bias, x.dtype)
@@ -80,12 +78,17 @@ class BatchNormLayer(core.BaseLayer):
     )
     while paddings is not None and len(paddings.shape) < x.shape.rank:
       paddings = paddings[..., None]
-    if not (self.do_eval or p.freeze_bn_stats):
-      moving = {'moving_mean': mean, 'moving_variance': variance}
-      mean, variance = _Moments(x, paddings)
+    moving = {'moving_mean': mean, 'moving_variance': variance}
+    is_training = not (self.do_eval or p.freeze_bn_stats)
+    if is_training and paddings is None and kernels.SuitsFusedBatchNorm(x):
+      x, mean, variance = kernels.FusedBatchNorm(x, 1 + gamma, beta, self._EPSILON)
+    else:
+      if is_training:
+        mean, variance = _Moments(x, paddings)
+      x = (x - mean) * (tf.math.rsqrt(variance + self._EPSILON) * (1 + gamma)) + beta
+    if is_training:
       for (name, old), new in zip(moving.items(), (mean, variance), strict=True):
         self.UpdateVariable(name, old - (1 - p.decay) * (old - new))
-    x = (x - mean) * (tf.math.rsqrt(variance + self._EPSILON) * (1 + gamma)) + beta
     if paddings is not None and p.set_padded_output_to_zero:
       x = core.ApplyPadding(paddings, x)
     return tf.cast(x, inputs.dtype)

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from lingo import config, core, errors
-from lingo.core import ops
+from lingo.core import kernels, ops
 
 
 class SimpleFullSoftmax(core.BaseLayer):
@@ -119,12 +119,8 @@ class SimpleFullSoftmax(core.BaseLayer):
     """Scores `[rows, input_dim]` against ids `[rows]` or probabilities."""
     p = self.params
     logits = self.Logits(theta, inputs)
-    if labels.shape.rank == 1:
-      labels = tf.one_hot(labels, p.num_classes, dtype=logits.dtype)
-    labels = tf.cast(labels, logits.dtype)
-    if p.label_smoothing and not self.do_eval:
-      labels = labels * (1 - p.label_smoothing) + p.label_smoothing / p.num_classes
-    log_probs, xent = self._Loss(logits, labels)
+    smoothing = 0.0 if self.do_eval else p.label_smoothing
+    log_probs, xent = self._Loss(logits, labels, smoothing)
     return core.NestedMap(
       logits=logits,
       log_probs=log_probs,
@@ -132,7 +128,20 @@ class SimpleFullSoftmax(core.BaseLayer):
       per_example_xent=xent,
     )
 
-  def _Loss(self, logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+  def _Loss(
+    self, logits: tf.Tensor, labels: tf.Tensor, smoothing: float
+  ) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns the log probabilities, and each row's loss."""
     log_probs = tf.nn.log_softmax(logits)
-    return log_probs, -tf.reduce_sum(labels * log_probs, -1)
+    if labels.shape.rank == 1 and kernels.Suit(logits):
+      return log_probs, kernels.CrossEntropy(logits, labels, smoothing)
+    targets = self._Targets(labels, smoothing, logits.dtype)
+    return log_probs, -tf.reduce_sum(targets * log_probs, -1)
+
+  def _Targets(self, labels: tf.Tensor, smoothing: float, dtype: tf.DType) -> tf.Tensor:
+    """Returns smoothed probabilities, for ids or for probabilities."""
+    classes = self.params.num_classes
+    if labels.shape.rank == 1:
+      labels = tf.one_hot(labels, classes, dtype=dtype)
+    labels = tf.cast(labels, dtype)
+    return labels * (1 - smoothing) + smoothing / classes if smoothing else labels

@@ -1,0 +1,115 @@
+"""Faster forms of common ops. Most have hand-written gradients, for XLA on a CPU."""
+
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
+
+from lingo.core import context
+
+
+def UnderXla() -> bool:
+  """Whether XLA will compile the code that is being traced."""
+  return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def Suit(*tensors: tf.Tensor) -> bool:
+  """Whether to use these forms on `tensors`, in place of TensorFlow's own ops."""
+  return (
+    UnderXla()
+    and not context.Current().is_eval  # An export cannot hold a custom gradient.
+    and all(x.dtype == tf.float32 and x.shape.is_fully_defined() for x in tensors)
+    and not tf.config.get_visible_devices('GPU')
+  )
+
+
+def MatMul(a: tf.Tensor, b: tf.Tensor, transpose_b: bool) -> tf.Tensor:
+  """The product of two matrices, or of two stacks of them.
+
+  The gradient of `b` is a product with a transposed left side, which XLA's fast kernels
+  do not take. Copying the narrower side into transposed order costs less than that loses.
+  """
+
+  @tf.custom_gradient
+  def Product(a: tf.Tensor, b: tf.Tensor) -> Any:
+    def Gradients(dy: tf.Tensor) -> Any:
+      left, right = (dy, a) if transpose_b else (a, dy)
+      if left.shape[-1] <= right.shape[-1]:
+        db = tf.matmul(_Transposed(left), right)
+      else:
+        db = _Transposed(_Opaque(tf.matmul(_Transposed(right), left)))
+      return tf.matmul(dy, b, transpose_b=not transpose_b), db
+
+    return tf.matmul(a, b, transpose_b=transpose_b), Gradients
+
+  return Product(a, b)
+
+
+def CrossEntropy(logits: tf.Tensor, ids: tf.Tensor, smoothing: float) -> tf.Tensor:
+  """The loss of each row of `logits`, with no one-hot labels or log probabilities."""
+  classes = logits.shape[1]
+  share = tf.where((ids >= 0) & (ids < classes), 1 - smoothing, 0.0)
+
+  @tf.custom_gradient
+  def Loss(logits: tf.Tensor) -> Any:
+    top = tf.reduce_max(logits, 1)
+    exps = tf.exp(logits - top[:, None])
+    total = tf.reduce_sum(exps, 1)
+    loss = (share + smoothing) * (tf.math.log(total) + top)
+    loss -= share * tf.gather(logits, ids, batch_dims=1)
+    if smoothing:
+      loss -= smoothing * tf.reduce_mean(logits, 1)
+
+    def Gradient(dy: tf.Tensor) -> tf.Tensor:
+      is_label = tf.range(classes) == ids[:, None]
+      labels = tf.where(is_label, 1 - smoothing, 0.0) + smoothing / classes
+      return exps * (dy * (share + smoothing) / total)[:, None] - labels * dy[:, None]
+
+    return loss, Gradient
+
+  return Loss(logits)
+
+
+def Normalize(x: tf.Tensor, epsilon: float, center: bool) -> tf.Tensor:
+  """Gives the last axis a mean square of 1 and, with `center`, a mean of 0."""
+
+  def Mean(x: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(x, -1, keepdims=True)
+
+  def Normalized(x: tf.Tensor) -> Any:
+    x = x - Mean(x) if center else x
+    scale = tf.math.rsqrt(Mean(tf.square(x)) + epsilon)
+    y = x * scale
+
+    def Gradient(dy: tf.Tensor) -> tf.Tensor:
+      return ((dy - Mean(dy) if center else dy) - y * Mean(dy * y)) * scale
+
+    return y, Gradient
+
+  return tf.custom_gradient(Normalized)(x) if Suit(x) else Normalized(x)[0]
+
+
+def SuitsFusedBatchNorm(x: tf.Tensor) -> bool:
+  """XLA does its own fusing, and the fused op cannot sum over replicas."""
+  is_image = x.shape.rank == 4 and x.shape.is_fully_defined() and x.dtype == tf.float32
+  return is_image and not UnderXla() and not context.Current().all_sum
+
+
+def FusedBatchNorm(
+  x: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor, epsilon: float
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+  """Returns the output, and the batch's mean and biased variance."""
+  y, mean, variance = tf.compat.v1.nn.fused_batch_norm(
+    x, scale, offset, epsilon=epsilon
+  )
+  count = x.shape[:3].num_elements()
+  return y, mean, variance * ((count - 1) / count)
+
+
+def _Opaque(x: tf.Tensor) -> tf.Tensor:
+  """`x`, hidden from XLA's simplifier."""
+  return xla.optimization_barrier(x)[0] if UnderXla() else x
+
+
+def _Transposed(x: tf.Tensor) -> tf.Tensor:
+  return _Opaque(tf.linalg.matrix_transpose(x))

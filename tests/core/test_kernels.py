@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from lingo.core import kernels, ops
+
+
+def _Agree(fast, plain, *shapes, xla=True):
+  rng = np.random.default_rng(0)
+  inputs = [tf.constant(rng.normal(1, 2, shape), tf.float32) for shape in shapes]
+
+  def Results(fn):
+    with tf.GradientTape() as tape:
+      tape.watch(inputs)
+      outputs = tf.nest.flatten(fn(*inputs))
+      loss = tf.reduce_sum(tf.sin(outputs[0]))
+    return outputs + tape.gradient(loss, inputs)
+
+  traced = tf.function(lambda: Results(fast), jit_compile=xla).get_concrete_function()
+  for found, expected in zip(traced(), Results(plain), strict=True):
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=2e-4)
+  return {op.type for op in traced.graph.get_operations()}
+
+
+@pytest.mark.parametrize(
+  'a, b, transpose_b',
+  [
+    ([6, 3], [3, 5], False),
+    ([2, 3, 5], [5, 4], False),
+    ([6, 3], [5, 3], True),
+    ([2, 4, 5], [2, 3, 5], True),
+  ],
+)
+def test_products(a, b, transpose_b):
+  used = _Agree(
+    lambda a, b: ops.MatMul(a, b, transpose_b),
+    lambda a, b: tf.matmul(a, b, transpose_b=transpose_b),
+    a,
+    b,
+  )
+  assert 'XlaOptimizationBarrier' in used
+
+
+@pytest.mark.parametrize('smoothing', [0.0, 0.1])
+def test_cross_entropy_with_ids_out_of_range_too(smoothing):
+  ids = tf.constant([0, 4, -1, 5])
+  labels = tf.one_hot(ids, 5) * (1 - smoothing) + smoothing / 5
+  _Agree(
+    lambda x: kernels.CrossEntropy(x, ids, smoothing),
+    lambda x: -tf.reduce_sum(labels * tf.nn.log_softmax(x), 1),
+    [4, 5],
+  )
+
+
+@pytest.mark.parametrize('center', [True, False])
+def test_the_norms_gradient(center):
+  def Normalize(x):
+    return kernels.Normalize(x, 1e-3, center)
+
+  assert 'IdentityN' in _Agree(Normalize, Normalize, [2, 3, 5])
+
+
+def test_fused_batch_norm():
+  def Plain(x, scale, offset):
+    mean, variance = tf.nn.moments(x, [0, 1, 2])
+    y = tf.nn.batch_normalization(x, mean, variance, offset, scale, 1e-3)
+    return y, mean, variance
+
+  _Agree(
+    lambda *args: kernels.FusedBatchNorm(*args, 1e-3),
+    Plain,
+    [2, 3, 2, 4],
+    [4],
+    [4],
+    xla=False,
+  )
