@@ -5,11 +5,12 @@ import ctypes
 import errno
 import logging
 import os
+import platform
 import sys
 import tempfile
 from collections.abc import Callable
 
-from lingo import errors
+from lingo import cache, errors
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
@@ -26,18 +27,33 @@ def TuneAllocator() -> None:
     mallopt(_M_ARENA_MAX, 1)
 
 
+def ChooseKernels() -> None:
+  """Turns on oneDNN's ops, which TensorFlow leaves off on some x86 processors."""
+  if platform.machine() == 'x86_64':
+    os.environ.setdefault('TF_ENABLE_ONEDNN_OPTS', '1')
+
+
 def TuneProcess(cpu_devices: int = 1) -> None:
   """Does for a script or notebook what the commands do. Call it before using TensorFlow.
 
   `cpu_devices` splits the CPU into logical devices, for replicas or pipeline stages.
   """
   TuneAllocator()
+  if 'tensorflow' not in sys.modules:
+    cache.KeepCompiledSteps()
+    ChooseKernels()
   ImportTensorFlowQuietly()
   if cpu_devices > 1 and not SplitCpu(cpu_devices):
     raise errors.ConfigError(
       'It is too late to split the CPU, since TensorFlow has run an op. Restart Python, '
       'and call TuneProcess first.'
     )
+
+
+def CoreCount() -> int:
+  """The cores that this process may use."""
+  is_known = hasattr(os, 'sched_getaffinity')
+  return len(os.sched_getaffinity(0)) if is_known else os.cpu_count() or 1
 
 
 def SplitCpu(count: int) -> bool:

@@ -7,6 +7,7 @@ import pytest
 
 from lingo import startup
 
+startup.ChooseKernels()
 startup.ImportTensorFlowQuietly()
 startup.ShowLog()
 logging.getLogger('lingo').propagate = True  # For `caplog`.

@@ -10,7 +10,7 @@ import secrets
 import time
 from collections.abc import Iterator
 
-from lingo import errors
+from lingo import cache, errors
 
 FILE_TYPES = (
   'text',
@@ -150,16 +150,9 @@ def Publishing(path: str | os.PathLike) -> Iterator[pathlib.Path]:
       draft.unlink()
 
 
-def CacheRoot() -> pathlib.Path:
-  """Returns where things that can be made again are kept."""
-  home = os.environ.get('XDG_CACHE_HOME') or '~/.cache'
-  root = os.environ.get('LINGO_CACHE') or os.path.join(home, 'lingo')
-  return pathlib.Path(root).expanduser().absolute()
-
-
 def CacheDir(name: str) -> pathlib.Path:
   """Returns a folder of the cache, creating it."""
-  folder = CacheRoot() / name
+  folder = cache.Root() / name
   try:
     folder.mkdir(parents=True, exist_ok=True)
   except OSError as e:

@@ -1,12 +1,16 @@
 """Batches on their way into a traced function."""
 
+import re
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from lingo import cache, errors
 from lingo.core import NestedMap
+
+_UNREADABLE = 'Read less bytes|xla_compile_cache'
 
 
 def Numeric(batch: NestedMap) -> NestedMap:
@@ -36,7 +40,16 @@ class PerShape:
 
   def __call__(self, inputs: NestedMap) -> Any:
     tensors = [tf.convert_to_tensor(x) for x in inputs.Flatten()]
-    return self.Trace(inputs, tensors)(*tensors)
+    function = self.Trace(inputs, tensors)
+    try:
+      return function(*tensors)
+    except (tf.errors.DataLossError, tf.errors.OutOfRangeError) as e:
+      if re.search(_UNREADABLE, e.message) and cache.ForgetCompiledSteps():
+        raise errors.RunError(
+          f'A compiled step in {cache.Root()} was damaged, and is now deleted. Run the '
+          'command again.'
+        ) from e
+      raise
 
   def Trace(self, inputs: NestedMap, tensors: list[tf.Tensor]) -> Any:
     specs = [

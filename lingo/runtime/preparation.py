@@ -7,7 +7,7 @@ import os
 import shutil
 from typing import Any
 
-from lingo import errors
+from lingo import errors, startup
 from lingo.config import stored
 from lingo.model import settings
 from lingo.runtime import changes, checkpoints, growth, inspection, run_directory
@@ -105,8 +105,8 @@ def _Plan(run: Run, stages: int, before: dict[str, Any]) -> dict[str, Any]:
   shape = settings.MeshShape(plan['mesh'])
   plan['mesh'] = ','.join(f'{axis}:{size}' for axis, size in shape.items())
   del plan['stall_seconds']  # It has no bearing on the result.
-  cores = os.sched_getaffinity(0) if hasattr(os, 'sched_getaffinity') else None
-  plan['cores'] = len(cores) if cores else os.cpu_count()
+  plan['cores'] = startup.CoreCount()
+  plan['onednn'] = os.environ.get('TF_ENABLE_ONEDNN_OPTS', '')
   plan['xla_flags'] = os.environ.get('XLA_FLAGS', '')
   if plan['xla'] is None:
     plan['xla'] = not plan['mesh'] and before.get('xla', True)

@@ -27,7 +27,7 @@ import sysconfig
 import warnings
 from collections.abc import Iterable, Iterator
 
-from lingo import config, data, errors
+from lingo import cache, config, data, errors
 from lingo.data import base_source, files
 
 _KINDS = ('prose', 'code')
@@ -59,7 +59,7 @@ class PythonDocsSource(data.SimpleDataSource):
         raise errors.ConfigError(
           f'PythonDocsSource has no file {kind!r}.{errors.Suggest(kind, _KINDS)}'
         )
-    root = str(files.CacheRoot() / _FolderName())
+    root = str(cache.Root() / _FolderName())
     parts = tuple(_Corpus(part.patterns, part.options, root) for part in feed.parts)
     return [dataclasses.replace(feed, parts=parts)]
 
