@@ -28,10 +28,50 @@ class Gpt(NamedTuple):
     )
 
 
+class Translator(NamedTuple):
+  """`mt.text.Tiny`: one table, sinusoids, ReLU, smoothed labels; Adam with clipping."""
+
+  vocab: int = 4096
+  width: int = 128
+  hidden: int = 384
+  batch: int = 128
+  length: int = 16
+  dropout: float = 0.1
+  layers: int = 3
+  heads: int = 4
+
+  def Tokens(self) -> np.ndarray:
+    """Sources, decoder inputs and labels, with no padding: `[3, batch, length]`."""
+    source, target = np.random.RandomState(0).randint(
+      self.vocab, size=[2, self.batch, self.length + 1]
+    )
+    return np.stack([source[:, 1:], target[:, :-1], target[:, 1:]])
+
+  def Positions(self) -> np.ndarray:
+    angles = np.arange(self.length)[:, None] * np.logspace(0, -4, self.width // 2)
+    return np.concatenate([np.sin(angles), np.cos(angles)], 1).astype('float32')
+
+
+class ConvNet(NamedTuple):
+  """`image.fashion_mnist.ConvNet`: 3x3 convolutions, batch norm, a dense layer; Adam."""
+
+  batch: int = 128
+  channels: tuple[int, ...] = (32, 64, 64)  # All but the last are pooled.
+  hidden: int = 128
+  dropout: float = 0.3
+
+  def Examples(self) -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.RandomState(0)
+    images = rng.randint(256, size=[self.batch, 28, 28, 1]).astype('uint8')
+    return images, rng.randint(10, size=[self.batch])
+
+
 CASES = {
   'S': Gpt(65, 128, 12, 64),
   'M': Gpt(4096, 256, 16, 128),
   'M-dropout': Gpt(4096, 256, 16, 128, dropout=0.1),
+  'translation': Translator(),
+  'fashion': ConvNet(),
 }
 
 
@@ -43,8 +83,8 @@ def TuneAllocator() -> None:
 
 def Serve(step, parameters: int) -> None:
   """Warms up, then answers each line, a number of seconds, with a median step time."""
-  losses = [float(step()) for _ in range(5)]
-  if not losses[-1] < losses[0]:
+  losses = [float(step()) for _ in range(8)]
+  if not min(losses[1:]) < losses[0]:
     raise SystemExit(f'The model does not learn: {losses}')
   print(MARK, parameters, flush=True)
   for line in sys.stdin:

@@ -1,4 +1,4 @@
-"""The same GPT in plain PyTorch, with fused attention and a fused AdamW."""
+"""The cases in plain PyTorch, with fused attention and a fused AdamW."""
 
 import sys
 
@@ -9,27 +9,45 @@ from torch.nn import functional
 from steps import protocol
 
 
-class Block(nn.Module):
-  def __init__(self, case: protocol.Gpt):
+class Attention(nn.Module):
+  def __init__(self, case, is_causal=False, bias=False, dropout=0.0):
     super().__init__()
-    self.case, width = case, case.width
-    self.norms = nn.ModuleList(nn.LayerNorm(width, bias=False) for _ in range(2))
-    shapes = (1, 3), (1, 1), (1, 4), (4, 1)
-    self.qkv, self.post, self.up, self.down = (
-      nn.Linear(m * width, n * width, bias=False) for m, n in shapes
+    self.case, self.is_causal, self.dropout = case, is_causal, dropout
+    self.norm = nn.LayerNorm(case.width, bias=bias)
+    self.qkv = nn.Linear(case.width, 3 * case.width, bias=False)
+    self.post = nn.Linear(case.width, case.width, bias=False)
+
+  def Heads(self, x):
+    case = self.case
+    heads = x.view(case.batch, case.length, -1, case.heads, case.width // case.heads)
+    return heads.permute(2, 0, 3, 1, 4).unbind()
+
+  def forward(self, x, source=None):
+    if source is None:
+      heads = self.Heads(self.qkv(self.norm(x)))
+    else:
+      query, rest = self.qkv.weight.split([self.case.width, 2 * self.case.width])
+      heads = self.Heads(self.norm(x) @ query.T) + self.Heads(source @ rest.T)
+    mixed = functional.scaled_dot_product_attention(
+      *heads, dropout_p=self.dropout, is_causal=self.is_causal
+    )
+    out = self.post(mixed.transpose(1, 2).flatten(2))
+    return x + functional.dropout(out, self.case.dropout)
+
+
+class FeedForward(nn.Module):
+  def __init__(self, case, hidden, activation, bias):
+    super().__init__()
+    self.branch = nn.Sequential(
+      nn.LayerNorm(case.width, bias=bias),
+      nn.Linear(case.width, hidden, bias=bias),
+      activation,
+      nn.Linear(hidden, case.width, bias=bias),
+      nn.Dropout(case.dropout),
     )
 
   def forward(self, x):
-    case = self.case
-    heads = self.qkv(self.norms[0](x)).view(case.batch, case.length, 3, case.heads, -1)
-    mixed = functional.scaled_dot_product_attention(
-      *heads.permute(2, 0, 3, 1, 4), dropout_p=case.dropout, is_causal=True
-    )
-    x = x + functional.dropout(
-      self.post(mixed.transpose(1, 2).flatten(2)), case.dropout
-    )
-    hidden = functional.gelu(self.up(self.norms[1](x)))
-    return x + functional.dropout(self.down(hidden), case.dropout)
+    return x + self.branch(x)
 
 
 class Gpt(nn.Module):
@@ -38,8 +56,13 @@ class Gpt(nn.Module):
     self.dropout = case.dropout
     self.table = nn.Parameter(0.02 * torch.randn(case.vocab, case.width))
     self.positions = nn.Parameter(0.02 * torch.randn(case.length, case.width))
-    blocks = (Block(case) for _ in range(case.layers))
-    self.stack = nn.Sequential(*blocks, nn.LayerNorm(case.width, bias=False))
+    self.stack = nn.Sequential()
+    for _ in range(case.layers):
+      self.stack.append(Attention(case, is_causal=True, dropout=case.dropout))
+      self.stack.append(FeedForward(case, 4 * case.width, nn.GELU(), bias=False))
+    self.stack.append(nn.LayerNorm(case.width, bias=False))
+    tokens = torch.tensor(case.Tokens())
+    self.batch = tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous()
 
   def forward(self, ids, labels):
     x = functional.dropout(
@@ -50,20 +73,70 @@ class Gpt(nn.Module):
     )
 
 
-def Main(case: protocol.Gpt, variant: str) -> None:
+class Translator(nn.Module):
+  def __init__(self, case: protocol.Translator):
+    super().__init__()
+    self.case, self.positions = case, torch.tensor(case.Positions())
+    self.table = nn.Parameter(case.width**-0.5 * torch.randn(case.vocab, case.width))
+    self.encoder, self.decoder = nn.Sequential(), nn.ModuleList()
+    for _ in range(case.layers):
+      first, second = (FeedForward(case, case.hidden, nn.ReLU(), True) for _ in 'ed')
+      self.encoder.extend([Attention(case, bias=True), first])
+      own, cross = (Attention(case, is_causal, True) for is_causal in (True, False))
+      self.decoder.append(nn.ModuleList([own, cross, second]))
+    self.encoder.append(nn.LayerNorm(case.width))
+    self.norm = nn.LayerNorm(case.width)
+    self.batch = torch.tensor(case.Tokens()).unbind()
+
+  def Embed(self, ids):
+    x = functional.embedding(ids, self.table) * self.case.width**0.5
+    return functional.dropout(x + self.positions, self.case.dropout)
+
+  def forward(self, source, ids, labels):
+    encoded, x = self.encoder(self.Embed(source)), self.Embed(ids)
+    for own, cross, feed_forward in self.decoder:
+      x = feed_forward(cross(own(x), encoded))
+    logits = (self.norm(x) @ self.table.T).flatten(0, 1)
+    return functional.cross_entropy(logits, labels.flatten(), label_smoothing=0.1)
+
+
+class ConvNet(nn.Module):
+  def __init__(self, case: protocol.ConvNet):
+    super().__init__()
+    parts = []
+    for before, after in zip((1, *case.channels), case.channels, strict=False):
+      parts += [nn.Conv2d(before, after, 3, padding=1, bias=False)]
+      parts += [nn.BatchNorm2d(after, 1e-3), nn.ReLU(), nn.MaxPool2d(2)]
+    self.stack = nn.Sequential(
+      *parts[:-1],
+      nn.Flatten(),
+      nn.Dropout(case.dropout),
+      nn.Linear(7 * 7 * case.channels[-1], case.hidden),
+      nn.ReLU(),
+      nn.Linear(case.hidden, 10),
+    ).to(memory_format=torch.channels_last)
+    self.batch = tuple(map(torch.tensor, case.Examples()))
+
+  def forward(self, images, labels):
+    logits = self.stack((images / 127.5 - 1).permute(0, 3, 1, 2))
+    return functional.cross_entropy(logits, labels, label_smoothing=0.05)
+
+
+def Main(case, variant: str) -> None:
   protocol.TuneAllocator()
-  model, tokens = Gpt(case), torch.tensor(case.Tokens())
-  ids, labels = tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous()
+  model = globals()[type(case).__name__](case)
+  decay = 0.1 if isinstance(model, Gpt) else 0.0
   optimizer = torch.optim.AdamW(
-    model.parameters(), 1e-3, (0.9, 0.99), weight_decay=0.1, fused=True
+    model.parameters(), 1e-3, (0.9, 0.99), weight_decay=decay, fused=True
   )
   forward = torch.compile(model) if variant == 'compiled' else model
 
   def Step():
     optimizer.zero_grad()
-    loss = forward(ids, labels)
+    loss = forward(*model.batch)
     loss.backward()
-    nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+    if not isinstance(model, ConvNet):
+      nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
     optimizer.step()
     return loss.item()
 
