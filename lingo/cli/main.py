@@ -21,6 +21,7 @@ COMMANDS = (
   'diff',
   'inspect',
   'verify',
+  'tune',
   'golden',
   'data',
   'sweep',

@@ -17,6 +17,10 @@ from lingo.runtime.parallel import accumulation, cluster, plan, sharded
 _log = logging.getLogger(__name__)
 
 
+class XlaRefused(errors.ConfigError):
+  """The plan demands XLA, which cannot compile the model."""
+
+
 def IsXlaRefusal(error: tf.errors.OpError) -> bool:
   return bool(re.search('XLA|tf2xla|compile-time constant', error.message))
 
@@ -70,7 +74,7 @@ class TrainStep:
         :120
       ]
       if self._plan.xla:
-        raise errors.ConfigError(
+        raise XlaRefused(
           f'XLA cannot compile this model ({cause}). Set task.train.plan.xla=False.'
         ) from None
       _log.info(f'XLA cannot compile this model ({cause}), so it runs without.')

@@ -1,0 +1,85 @@
+"""Times the execution plans of a model on this machine."""
+
+import dataclasses
+import logging
+import statistics
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from lingo import errors, startup
+from lingo.core import NestedMap
+from lingo.data import base_input
+from lingo.model import stages
+from lingo.runtime import batches, gradients, live_model, probe, step
+
+_TURNS = 3
+
+_log = logging.getLogger(__name__)
+
+
+class Timing(NamedTuple):
+  """`plan` holds fields of `task.train.plan`."""
+
+  plan: dict[str, Any]
+  seconds: float
+  flops: float
+
+
+def TimePlans(
+  stage: stages.ResolvedStage, batch: NestedMap, steps: int
+) -> list[Timing]:
+  """Returns the plans that run, the fastest first. They take turns of `steps` steps."""
+  given = stage.task.train.plan
+  if max(given.workers, given.replicas, given.stages or 1) > 1 or given.mesh:
+    raise errors.ConfigError(
+      'Plans are timed on one device. Leave out --workers, --replicas, --stages and --mesh.'
+    )
+  runners = []
+  for plan in _Candidates(stage, batch):
+    task = stage.task.Copy()
+    task.train.plan.Set(**plan)
+    model = probe.Loaded(live_model.LiveModel(dataclasses.replace(stage, task=task)))
+    _log.info(f'Compiling with xla={plan["xla"]}, lanes={plan["lanes"]}.')
+    runner = step.TrainStep(model)
+    try:
+      runner(0, batch)
+    except step.XlaRefused as e:
+      _log.info(str(e))
+      continue
+    runners.append((plan, runner))
+  turns = [
+    [probe.StepSeconds(runner, batch, steps) for _, runner in runners]
+    for _ in range(_TURNS)
+  ]
+  timings = (
+    Timing(plan, statistics.median(times), runner.flops)
+    for (plan, runner), *times in zip(runners, *turns, strict=True)
+  )
+  return sorted(timings, key=lambda timing: timing.seconds)
+
+
+def _Candidates(stage: stages.ResolvedStage, batch: NestedMap) -> list[dict[str, Any]]:
+  most = min(startup.CoreCount(), base_input.NumRows(batch))
+  lanes = {1, most, max(1, most // 2), max(1, most // 4)}
+  if _SumsOverTheBatch(stage, batch):
+    _log.info('Lanes would change the statistics of this model, so they are not tried.')
+    lanes = {stage.task.train.plan.lanes}
+  return [{'xla': xla, 'lanes': n} for xla in (True, False) for n in sorted(lanes)]
+
+
+def _SumsOverTheBatch(stage: stages.ResolvedStage, batch: NestedMap) -> bool:
+  model, sums = probe.Loaded(live_model.LiveModel(stage)), []
+
+  def Sum(x: tf.Tensor) -> tf.Tensor:
+    sums.append(x)
+    return x
+
+  def Forward(batch: NestedMap) -> Any:
+    now, theta = tf.constant(0, tf.int64), model.Theta(model.Snapshot())
+    return gradients.CallTask(model.task, theta, now, batch, all_sum=Sum)
+
+  with live_model.BlamingTheConfig():
+    tensors = [tf.convert_to_tensor(x) for x in batch.Flatten()]
+    batches.PerShape(Forward, xla=False).Trace(batch, tensors)
+  return bool(sums)
