@@ -1,5 +1,6 @@
 """One process of `lingo train --workers=N`. The launcher runs it; it is no command."""
 
+import math
 import os
 import sys
 import threading
@@ -16,13 +17,16 @@ def _EndWithLauncher() -> None:
 
 def _Work(logdir: str, *span: str) -> int:
   startup.TuneProcess()
-  from lingo.runtime import run, training
-  from lingo.runtime.parallel import cluster, plan
+  from lingo.model import settings
+  from lingo.runtime import run, run_directory, training
+  from lingo.runtime.parallel import cluster, devices
 
   try:
-    opened = run.Run(logdir)
-    plan.ReserveDevices(opened.config.task.train.plan)
+    # From run.json, since opening the config imports code that may start TensorFlow.
+    mesh = run_directory.RunDirectory(logdir).ReadInfo().plan['mesh']
+    devices.Reserve(math.prod(settings.MeshShape(mesh).values()))
     team = cluster.Join(_JOIN_SECONDS)
+    opened = run.Run(logdir)
     with team.Watching(opened.config.task.train.plan.stall_seconds):
       profile = (int(span[0]), int(span[1])) if span else None
       training.Resume(opened, team).Train(profile)

@@ -1,6 +1,7 @@
 """Rewrites a traced graph into the ops that DTensor shards correctly.
 
-DTensor crashes on some ops and gets others wrong, so it is given only those listed here.
+DTensor crashes on some ops and gets others wrong, so it is given only those that
+`propagation` lists, and others are spelled with these where they can be.
 """
 
 import re
@@ -17,6 +18,7 @@ _CALLS = ('PartitionedCall', 'StatefulPartitionedCall')
 _COPIES = ('Identity', 'IdentityN', 'StopGradient', 'EnsureShape', 'PreventGradient')
 _HARMLESS = ('Assert', 'If', 'PrintV2', 'ReadVariableOp')  # `If` guards assertions.
 _MASKS = ('begin', 'end', 'ellipsis', 'new_axis', 'shrink_axis')
+_DTYPES = (tf.float32, tf.bfloat16, tf.float16, tf.int32, tf.int64, tf.bool)
 _LARGEST_FOLDED = 16
 
 
@@ -222,8 +224,11 @@ _RULES: dict[str, Callable[..., Any]] = {
   'Rank': lambda op, x: tf.constant(x.shape.rank),
   'SelectV2': _Select,
   'Select': lambda op, c, x, y: tf.where(c, x, y) if c.shape == x.shape else None,
-  **dict.fromkeys(('Reshape', 'Squeeze', 'ExpandDims'), _Reshape),
-  **dict.fromkeys(('Split', 'SplitV'), _Split),
+  'Reshape': _Reshape,
+  'Squeeze': _Reshape,
+  'ExpandDims': _Reshape,
+  'Split': _Split,
+  'SplitV': _Split,
   'Unpack': _Unpack,
   'Pack': _Pack,
   'Pad': _Pad,
@@ -241,8 +246,6 @@ _RULES: dict[str, Callable[..., Any]] = {
   'StridedSlice': _StridedSlice,
   'StridedSliceGrad': _StridedSliceGrad,
 }
-
-_DTYPES = (tf.float32, tf.bfloat16, tf.float16, tf.int32, tf.int64, tf.bool)
 
 
 def IsShardable(op: tf.Operation) -> bool:

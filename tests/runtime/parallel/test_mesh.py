@@ -10,8 +10,8 @@ from tensorflow.experimental import dtensor
 import lingo
 import parallel_toys
 import toys
-from lingo.runtime import run, training
-from lingo.runtime.parallel import cluster, sharding
+from lingo.runtime import flops, run, training
+from lingo.runtime.parallel import cluster, propagation, sharding
 from parallel_toys import Last, Plan
 
 _MESH = 'data:2,model:2'
@@ -33,7 +33,16 @@ def test_thirty_steps_equal_one_device(tmp_path, texts, experiment):
 
 
 @pytest.mark.slow
-def test_each_device_holds_its_share(tmp_path, texts):
+def test_each_device_has_its_share_of_bytes_and_work(tmp_path, texts, monkeypatch):
+  choose, ways = propagation.Choose, []
+
+  def Spy(op, *args):
+    needed, found = choose(op, *args)
+    if flops.OfOperation(op) and 'model/' in op.name:  # Not the optimizer's products.
+      ways.append((flops.OfOperation(op), {by for x in needed for by in x if by}))
+    return needed, found
+
+  monkeypatch.setattr(propagation, 'Choose', Spy)
   changes = Steps(2, _MESH) | {'task.train.ema_decay': 0.9}
   toys.Trained(tmp_path, changes | Steps(0, _MESH), parallel_toys.Moe, datadir=texts)
   opened = run.Run(tmp_path)
@@ -53,6 +62,8 @@ def test_each_device_holds_its_share(tmp_path, texts):
   assert kinds == {None, 'heads', 'vocab', 'experts'}
   assert {key.split('/')[0] for key in model.variables} >= {'optimizer', 'ema'}
   assert list(held.values()) == [sum(sharding.Report(model)['per_device'].values())] * 4
+  mine = sum(work / 2 ** len(axes) for work, axes in ways)
+  assert 0.25 <= mine / sum(work for work, _ in ways) < 0.3
 
 
 @pytest.mark.slow

@@ -129,6 +129,20 @@ def test_a_killed_worker_and_an_interrupt_change_no_bit(tmp_path, start, undistu
   assert Records(logdir) == Records(undisturbed)
 
 
+def test_a_mesh_survives_a_killed_worker_and_an_interrupt(tmp_path, start):
+  logdir, changes = tmp_path / 'run', _LONG | {'task.train.max_steps': 10**6}
+  job = start(logdir, changes, 'toys.Line', '--workers=2', '--mesh=data:2')
+  WaitForStep(job, logdir, 20)
+  os.kill(Workers(job)[1], signal.SIGKILL)
+  WaitForStep(job, logdir, 100)
+  job.terminate()
+  log, last = Finish(job, 128 + signal.SIGTERM), checkpoints.Steps(logdir / 'train')[-1]
+  assert 'Worker 1 has died (Killed). Restarting all workers from step' in log
+  assert f'Step {last} is saved' in log
+  toys.Trained(tmp_path / 'one', _LONG | {'task.train.max_steps': last})
+  toys.AssertClose(toys.Weights(logdir), toys.Weights(tmp_path / 'one'), 1e-4)
+
+
 def test_a_stalled_worker_is_restarted(tmp_path, start, undisturbed):
   logdir, changes = tmp_path / 'run', _LONG | Plan(workers=2, stall_seconds=8)
   model, marker = 'parallel_toys.FaultyLine', str(tmp_path / 'stalled')
