@@ -8,11 +8,12 @@ import argparse
 import json
 import os
 import pathlib
-import random
 import subprocess
 import sys
 import tempfile
 import time
+
+import corpus
 
 _WARM_UP = 3
 _STAGES = 2
@@ -31,13 +32,6 @@ def _Cases(microbatches: int) -> dict[str, tuple[int, list[str]]]:
     'replicas': (2, ['--replicas=2']),
     'accumulation': (1, [parts]),
   }
-
-
-def _WriteCorpus(folder: pathlib.Path) -> None:
-  rng = random.Random(0)
-  words = [''.join(rng.choices('abcdefgh', k=rng.randint(2, 8))) for _ in range(4000)]
-  lines = (' '.join(rng.choices(words, k=12)) + '\n' for _ in range(4000))
-  (folder / 'train.txt').write_text(''.join(lines))
 
 
 def _CpuSeconds(pid: int) -> float:
@@ -92,7 +86,7 @@ def Main() -> None:
   if len(available) < 2:
     raise SystemExit('This needs two cores.')
   with tempfile.TemporaryDirectory() as scratch:
-    _WriteCorpus(pathlib.Path(scratch))
+    corpus.Write(pathlib.Path(scratch))
     for name in args.cases:
       cores, flags = _Cases(args.microbatches)[name]
       flags = [*flags, f'--set=BATCH_SIZE={args.batch_size}']

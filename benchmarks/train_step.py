@@ -18,25 +18,28 @@ _HERE = pathlib.Path(__file__).resolve().parent
 # Each peer's variants, as arguments of its worker. The fastest one counts.
 _VARIANTS = {
   'lingo': [[]],
-  'lingvo': [[]],
+  'lingvo': [['plain'], ['onednn']],
   'pytorch': [['eager'], ['compiled']],
-  'keras': [['graph'], ['xla']],
+  'keras': [['onednn'], ['xla']],
+  'product': [['onednn'], ['xla']],
 }
+_PEERS = ['lingvo', 'pytorch', 'keras']
 
 
 def _Start(
   python: object, peer: str, case: str, variant: list[str]
 ) -> subprocess.Popen:
-  worker = subprocess.Popen(
+  env = os.environ | {'TF_CPP_MIN_LOG_LEVEL': '3'}
+  if 'onednn' in variant:
+    env['TF_ENABLE_ONEDNN_OPTS'] = '1'
+  return subprocess.Popen(
     [str(python), '-m', f'steps.{peer}_step', case, *variant],
     cwd=_HERE,
-    env=os.environ | {'TF_CPP_MIN_LOG_LEVEL': '3'},
+    env=env,
     stdin=subprocess.PIPE,
     stdout=subprocess.PIPE,
     text=True,
   )
-  worker.parameters = _Answer(worker)
-  return worker
 
 
 def _Answer(worker: subprocess.Popen) -> float:
@@ -55,7 +58,7 @@ def Measure(
     for peer, python in pythons.items()
     for variant in _VARIANTS[peer]
   }
-  sizes = {name: worker.parameters for name, worker in workers.items()}
+  sizes = {name: size for name, w in workers.items() if (size := _Answer(w))}
   if max(sizes.values()) > 1.01 * min(sizes.values()):
     raise SystemExit(f'The models of {case} differ in their parameters: {sizes}')
   times = {name: [] for name in workers}
@@ -74,9 +77,7 @@ def Main() -> None:
   parser.add_argument(
     '--cases', nargs='+', choices=protocol.CASES, default=list(protocol.CASES)
   )
-  parser.add_argument(
-    '--peers', nargs='*', choices=list(_VARIANTS)[1:], default=list(_VARIANTS)[1:]
-  )
+  parser.add_argument('--peers', nargs='*', choices=_PEERS, default=_PEERS)
   parser.add_argument(
     '--environments', type=pathlib.Path, default=_HERE.parent / 'build/peers'
   )
@@ -94,14 +95,20 @@ def Main() -> None:
       )
   medians = {}
   for case in args.cases:
-    times = Measure(case, pythons, args.turns, args.seconds)
+    yardstick = {'product': sys.executable} if case == 'M' else {}
+    times = Measure(case, pythons | yardstick, args.turns, args.seconds)
     medians[case] = {peer: round(statistics.median(times[peer]), 1) for peer in pythons}
     cells = (
       f'{p} {medians[case][p]} ms ({min(times[p]):.1f}-{max(times[p]):.1f})'
       for p in pythons
     )
+    line = f'{case}: {", ".join(cells)}'
+    if yardstick:
+      rate = protocol.CASES[case].Flops() / medians[case]['lingo'] / 1e6
+      peak = 2 * protocol.PRODUCT_SIZE**3 / statistics.median(times['product']) / 1e6
+      line += f'; {rate:.0f} GFLOP/s, {rate / peak:.0%} of a large product'
     print(
-      f'{case}: {", ".join(cells)}',
+      line,
       file=sys.stderr if args.json else sys.stdout,
       flush=True,
     )

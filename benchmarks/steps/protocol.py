@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 MARK = 'answer: '
+PRODUCT_SIZE = 2048
 
 
 class Gpt(NamedTuple):
@@ -21,6 +22,13 @@ class Gpt(NamedTuple):
   dropout: float = 0.0
   layers: int = 4
   heads: int = 4
+
+  def Flops(self) -> int:
+    """The arithmetic of a step's matrix products, forward and backward."""
+    layer = 12 * self.width**2 + 2 * self.length * self.width
+    return (
+      6 * self.batch * self.length * (self.layers * layer + self.vocab * self.width)
+    )
 
   def Tokens(self) -> np.ndarray:
     return np.random.RandomState(0).randint(
@@ -82,10 +90,16 @@ def TuneAllocator() -> None:
 
 
 def Serve(step, parameters: int) -> None:
-  """Warms up, then answers each line, a number of seconds, with a median step time."""
+  """Warms up, checks that the model learns, and starts to answer."""
   losses = [float(step()) for _ in range(8)]
   if not min(losses[1:]) < losses[0]:
     raise SystemExit(f'The model does not learn: {losses}')
+  Answer(step, parameters)
+
+
+def Answer(step, parameters: int) -> None:
+  """Answers each line, a number of seconds, with a median step time."""
+  step()
   print(MARK, parameters, flush=True)
   for line in sys.stdin:
     times = []
