@@ -139,10 +139,14 @@ class Trainer:
         overdue = (
           0 < (train.save_interval_seconds or 0) < time.monotonic() - self._saved_at
         )
-        saves = is_best or overdue or position.step == end
-        if position.model.shard:  # All take part, so one clock must decide.
-          saves = self._team.Gather(saves)[0]
-        if saves or _IsDue(position.step, train.save_interval_steps):
+        if position.model.shard:  # All take part, and their clocks differ.
+          overdue = self._team.Saves(overdue)
+        if (
+          is_best
+          or overdue
+          or position.step == end
+          or _IsDue(position.step, train.save_interval_steps)
+        ):
           self._Save()
         self._saver.Poll()
     self.input_wait += deliveries.waited

@@ -24,6 +24,7 @@ from lingo.runtime.parallel import devices
 
 LOST = 75  # The exit status of a worker that has lost a peer: EX_TEMPFAIL.
 _STOP = 'workers that want to stop'
+_SAVE = 'workers that want to save'
 _BEAT_SECONDS = 0.5
 
 _log = logging.getLogger(__name__)
@@ -72,6 +73,10 @@ class Team:
     """Whether to stop now. A cluster votes during a step, so that all stop after it."""
     return wants_to
 
+  def Saves(self, wants_to: bool) -> bool:
+    """The same for a checkpoint that all must take part in."""
+    return wants_to
+
   def Votes(self) -> dict[str, Mean]:
     """Metrics for a step to reduce with its own, and then to give to `CountVotes`."""
     return {}
@@ -86,6 +91,8 @@ class Cluster(Team):
     self.task = strategy.extended.worker_devices[0].partition('/device:')[0]
     self._vote = tf.Variable(0.0, trainable=False)
     self._has_agreed = False
+    self._save_vote = tf.Variable(0.0, trainable=False)
+    self._will_save = False
 
   def Strategy(self, replicas: int) -> Any:
     if (found := len(self._strategy.extended.worker_devices)) != replicas:
@@ -183,11 +190,17 @@ class Cluster(Team):
       self._vote.assign(1.0)
     return self._has_agreed
 
+  def Saves(self, wants_to: bool) -> bool:
+    self._save_vote.assign(float(wants_to and not self._will_save))
+    return self._will_save
+
   def Votes(self) -> dict[str, Mean]:
-    return {_STOP: Mean({'': self._vote.read_value()}, tf.ones([]))}
+    votes = {_STOP: self._vote, _SAVE: self._save_vote}
+    return {k: Mean({'': v.read_value()}, tf.ones([])) for k, v in votes.items()}
 
   def CountVotes(self, metrics: dict[str, float]) -> None:
     self._has_agreed = metrics.pop(_STOP) > 0
+    self._will_save = metrics.pop(_SAVE) > 0
 
 
 def _Exit(status: int) -> NoReturn:

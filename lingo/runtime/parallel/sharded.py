@@ -81,11 +81,11 @@ class Sharded(accumulation.Whole):
 
   def __call__(self, inputs: NestedMap) -> tf.Tensor:
     inputs.batch = batches.Numeric(inputs.batch)
-    # This exchange has a deadline, and DTensor's have none.
-    inputs.votes = [self._team.Sum(v.values['']) for v in self._team.Votes().values()]
+    if votes := [vote.values[''] for vote in self._team.Votes().values()]:
+      inputs.votes = self._team.Sum(tf.stack(votes))
     inputs = inputs.Transform(tf.convert_to_tensor)
     key = (*inputs.Keys(), *map(tf.TensorSpec.from_tensor, inputs.Flatten()))
-    with self._team.Patiently():
+    with self._team.Patiently():  # DTensor's own exchanges have no deadline.
       if key not in self._programs:
         self._NoteUnevenRows(base_input.NumRows(inputs.batch))
         self._programs[key] = spmd.Program(
@@ -105,6 +105,6 @@ class Sharded(accumulation.Whole):
     self, pure_update: accumulation.PureUpdate, state: Tensors, inputs: NestedMap
   ) -> tuple[Tensors, tf.Tensor]:
     (whole,) = self.Gradients(state, inputs.step, inputs.batch)
-    for name, vote in zip(self._team.Votes(), inputs.votes, strict=True):
-      whole.metrics[name] = gradients.Mean({'': vote}, tf.ones([]))
+    for i, name in enumerate(self._team.Votes()):
+      whole.metrics[name] = gradients.Mean({'': inputs.votes[i]}, tf.ones([]))
     return pure_update(state, inputs.step, [whole], inputs.get('active'))

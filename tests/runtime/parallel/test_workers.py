@@ -104,9 +104,14 @@ def test_thirty_steps_equal_one_device(tmp_path, texts, start, name):
 )
 def test_a_mesh_across_processes_equals_one_device(tmp_path, texts, start, name, mesh):
   changes = {'task.train.max_steps': 30, 'task.eval.interval_steps': 20}
-  changes |= {'task.train.save_interval_seconds': 0.2} | Plan(xla=False)
+  changes |= {
+    'task.train.save_interval_seconds': 0.01,
+    'task.train.save_max_to_keep': 0,
+  }
+  changes |= Plan(xla=False)
   logdir, flags = tmp_path / 'two', ('--workers=2', f'--mesh={mesh}')
   Finish(start(logdir, changes, name, *flags, f'--datadir={texts}'))
+  assert len(checkpoints.Steps(logdir / 'train')) > 2  # The workers agree on when.
   toys.Trained(tmp_path / 'one', changes, name, datadir=texts)
   for dataset in 'train', 'dev':
     expected = Last(tmp_path / 'one', dataset)['loss']
