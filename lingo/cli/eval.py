@@ -1,14 +1,18 @@
 """Scores a run's model on a data set."""
 
 import argparse
+import logging
+import os
 
 from lingo import errors
 from lingo.cli import flags
 
+_log = logging.getLogger(__name__)
 
-def AddArguments(parser: argparse.ArgumentParser, dataset: str = 'dev') -> None:
+
+def AddArguments(parser: argparse.ArgumentParser, default: str = 'dev') -> None:
   flags.AddCheckpoint(parser)
-  parser.add_argument('--dataset', default=dataset, help=f'default: {dataset}')
+  parser.add_argument('--dataset', help=f'default: {default}')
   parser.add_argument(
     '--follow', action='store_true', help='score new checkpoints until the run ends'
   )
@@ -22,7 +26,16 @@ def Run(args: argparse.Namespace, decoding: bool = False) -> None:
   if args.follow and args.checkpoint:
     raise errors.ConfigError('Give either --follow or --checkpoint.')
   session = flags.OpenSession(args)
-  experiment.Dataset(session.config, args.dataset)
+  dataset = args.dataset
+  if dataset is None:
+    has_test = 'test' in experiment.Datasets(session.config)
+    dataset = 'test' if decoding and has_test else 'dev'
+    if decoding and not has_test:
+      _log.info('This run has no test set, so the dev set is decoded.')
+  experiment.Dataset(session.config, dataset)
   for step in session.Follow(decoding) if args.follow else [session.step]:
-    scores = (session.Decode if decoding else session.Evaluate)(args.dataset)
+    scores = (session.Decode if decoding else session.Evaluate)(dataset)
     flags.PrintMetrics({'step': step} | scores, args.json)
+  if decoding:
+    folder = os.path.join(args.logdir, f'decoder_{dataset.lower()}')
+    _log.info(f'The outputs are in {folder}.')

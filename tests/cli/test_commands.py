@@ -34,12 +34,26 @@ def test_trains_with_a_relative_logdir_and_goes_on(cli, tmp_path, monkeypatch):
   )
 
 
+def test_a_terminal_gets_a_bar_in_place_of_lines(cli, tmp_path, monkeypatch):
+  monkeypatch.setattr(sys.stderr, 'isatty', lambda: True)
+  monkeypatch.setenv('TERM', 'xterm')
+  monkeypatch.setenv('COLUMNS', '120')
+  err = cli('train', '--model=toys.Line', '--logdir', tmp_path)[2]
+  assert '━' in err and 'steps/s' in err and 'step 6/6' not in err
+
+
+def test_follow_scores_until_the_run_ends(cli, run):
+  status, out, _ = cli('eval', '--logdir', run, '--follow', '--json')
+  assert (status, json.loads(out)['step']) == (0, 40)
+
+
 def test_eval_and_decode_agree(cli, run):
   scores = json.loads(cli('eval', '--logdir', run, '--json')[1])
   assert scores['loss'] < lingo.Session(logdir=run).History()[0]['loss']
   assert scores['perplexity'] == pytest.approx(np.exp(scores['loss']))
-  decoded = json.loads(cli('decode', '--logdir', run, '--dataset=dev', '--json')[1])
-  assert decoded['loss'] == pytest.approx(scores['loss'], rel=1e-5)
+  _, out, err = cli('decode', '--logdir', run, '--json')
+  assert json.loads(out)['loss'] == pytest.approx(scores['loss'], rel=1e-5)
+  assert 'no test set' in err and 'decoder_dev' in err
 
 
 def test_predicts_a_line_for_each_line_whatever_the_batch(cli, run, monkeypatch):
@@ -147,6 +161,7 @@ def test_list_show_and_inspect(cli):
     ),
     ('eval --logdir=.', 'holds no run'),
     ('eval --logdir=RUN --dataset=dve', "Did you mean 'dev'"),
+    ('decode --logdir=RUN --dataset=test', "no dataset 'test'"),
     ('eval --logdir=RUN --checkpoint=7', 'a step: 40'),
     ('predict --logdir=RUN --top_p=2 x', 'top_p must be'),
     ('predict --logdir=RUN --temperature=hot x', 'takes a number'),
