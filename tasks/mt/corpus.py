@@ -3,9 +3,59 @@
 import itertools
 import os
 import re
+from collections.abc import Iterable
 
 from lingo import config, data, text
 from lingo.data import splits
+
+_LANGUAGES = dict(
+  pair.split(':')
+  for pair in [
+    'ar:arabic',
+    'bn:bengali',
+    'cs:czech',
+    'da:danish',
+    'de:german',
+    'el:greek',
+    'en:english',
+    'es:spanish',
+    'fa:persian',
+    'fi:finnish',
+    'fr:french',
+    'he:hebrew',
+    'hi:hindi',
+    'hu:hungarian',
+    'id:indonesian',
+    'it:italian',
+    'ja:japanese',
+    'ko:korean',
+    'nl:dutch',
+    'no:norwegian',
+    'pl:polish',
+    'pt:portuguese',
+    'ro:romanian',
+    'ru:russian',
+    'sv:swedish',
+    'sw:swahili',
+    'th:thai',
+    'tr:turkish',
+    'uk:ukrainian',
+    'vi:vietnamese',
+    'zh:chinese',
+  ]
+)
+
+
+def _FindHeader(lines: Iterable[str], source: str, target: str) -> list[str] | None:
+  """Returns the names of the source and target columns, if some line has both."""
+  rows = [
+    {cell.strip(' "').lower() for cell in re.split('[\t,;|]', line)} for line in lines
+  ]
+  spelt_out = [_LANGUAGES.get(code.lower(), code) for code in (source, target)]
+  for names in [source, target], spelt_out, ['source', 'target'], ['src', 'tgt']:
+    if any({name.lower() for name in names} <= row for row in rows):
+      return names
+  return None
 
 
 def FindParallelText(
@@ -13,8 +63,9 @@ def FindParallelText(
 ) -> config.InstantiableParams | None:
   """Returns a data source for a split: `train.en` with `train.de`, or `train.tsv`.
 
-  A table's first line is its header if it names the two languages, or `source` and
-  `target`. Otherwise its two columns are the source and then the target.
+  A table's first line is its header if it names the two languages, by code or in
+  English, or `source` and `target`. Otherwise its two columns are the source and then
+  the target.
   """
 
   def Source(found: list[str]) -> config.InstantiableParams:
@@ -23,15 +74,8 @@ def FindParallelText(
       lines = itertools.islice(
         text.ReadLines(os.path.join(datadir, found[0]), 'latin-1'), 10
       )
-      rows = [
-        {cell.strip(' "').lower() for cell in re.split('[\t,;|]', line)}
-        for line in lines
-      ]
-      known = ([source, target], ['source', 'target'])
-      named = [
-        names for names in known if any({n.lower() for n in names} <= r for r in rows)
-      ]
-      p.Set(columns=named[0] if named else None, has_header=bool(named))
+      names = _FindHeader(lines, source, target)
+      p.Set(columns=names, has_header=bool(names))
     return p
 
   return splits.FindSplit(

@@ -122,6 +122,8 @@ def test_the_search_compiles_with_fixed_shapes(run):
   [
     'a b\tx\nc\ty z\n',
     'de\tEN\nx\ta b\ny z\tc\n',
+    'German\tEnglish\nx\ta b\ny z\tc\n',
+    'src\ttgt\na b\tx\nc\ty z\n',
     'id\tsource\ttarget\n1\ta b\tx\n2\tc\ty z',
   ],
 )
