@@ -96,7 +96,7 @@ def _Lines(described: dict[str, Any]) -> Iterator[str]:
     )
     yield f'Row {example.get("row", index)}{where}'
     for name, value in example['features'].items():
-      first, *rest = str(value).split('\n')
+      first, *rest = str(value).removesuffix('\n').split('\n')
       yield f'  {name}: {first}'
       yield from (' ' * (len(name) + 4) + line for line in rest)
   if 'batches' not in described:

@@ -42,6 +42,7 @@ def test_shows_examples_shares_and_unknown_tokens(cli, corpus):
     assert example['features']['tokens'].strip() in near
   status, out, _ = cli(*flags, '--dataset=dev')
   assert status == 0 and 'dev.txt:1' in out and 'the cat <unk>' in out
+  assert not any(line.isspace() for line in out.splitlines())
   assert 'unknown tokens: 0.000%' not in out
   assert cli(*flags, '--dataset=dev', '--step=9')[0] == cli(*flags, '--step=-1')[0] == 2
 
