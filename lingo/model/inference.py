@@ -84,3 +84,34 @@ class Frontend(config.Configurable):
       raise errors.ConfigError(
         f'{field} must be at least {least}; got {self.params.Get(field)}.'
       )
+
+
+class ClassFrontend(Frontend):
+  """Answers each line with its class. A blank line gives a blank line."""
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('class_names', [], 'The name of each label.')
+    p.Define('top_k', 0, 'If set, list so many classes, each with its probability.')
+    return p
+
+  def __init__(self, params: config.InstantiableParams) -> None:
+    super().__init__(params)
+    self._RequireAtLeast('top_k', 0)
+
+  def PredictWindow(self, run: RunSubgraph, lines: list[str]) -> list[str]:
+    given = [line for line in lines if line.strip()]
+    probs = iter(run('default', **self._Feeds(given))['probs'] if given else ())
+    return [self._Describe(next(probs)) if line.strip() else '' for line in lines]
+
+  def _Feeds(self, lines: list[str]) -> dict[str, np.ndarray]:
+    """Returns the feeds of the default subgraph, which fetches `probs`."""
+    raise NotImplementedError
+
+  def _Describe(self, probs: np.ndarray) -> str:
+    p = self.params
+    ranked = np.argsort(-probs, kind='stable')
+    if not p.top_k:
+      return p.class_names[ranked[0]]
+    return '\t'.join(f'{p.class_names[i]}\t{probs[i]:.4f}' for i in ranked[: p.top_k])

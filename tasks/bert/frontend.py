@@ -20,26 +20,17 @@ class _TextFrontend(model.Frontend):
     self._tokenizer = params.tokenizer.Instantiate()
 
 
-class Labeller(_TextFrontend):
-  """Answers a text with its class. A blank line gives a blank line."""
+class Labeller(_TextFrontend, inference.ClassFrontend):
+  """Answers a text with its class."""
 
   @classmethod
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
-    p.Define('class_names', [], 'The name of each label.')
     p.Define('takes_pairs', False, 'Whether a line is two texts with a tab between.')
-    p.Define('top_k', 0, 'If set, list so many classes, each with its probability.')
     return p
 
-  def __init__(self, params: config.InstantiableParams) -> None:
-    super().__init__(params)
-    self._RequireAtLeast('top_k', 0)
-
-  def PredictWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[str]:
-    if not (given := [self._Row(line) for line in lines if line.strip()]):
-      return [''] * len(lines)
-    probs = iter(run('default', **rows.Padded(self._tokenizer, given))['probs'])
-    return [self._Describe(next(probs)) if line.strip() else '' for line in lines]
+  def _Feeds(self, lines: list[str]) -> dict[str, np.ndarray]:
+    return rows.Padded(self._tokenizer, [self._Row(line) for line in lines])
 
   def _Row(self, line: str) -> list[int]:
     p = self.params
@@ -47,13 +38,6 @@ class Labeller(_TextFrontend):
       raise errors.DataError(f'Give two texts with one tab between them, not {line!r}.')
     texts = line.split('\t') if p.takes_pairs else [line]
     return rows.Row(self._tokenizer, [*map(self._tokenizer.Encode, texts)], p.context)
-
-  def _Describe(self, probs: np.ndarray) -> str:
-    p = self.params
-    ranked = np.argsort(-probs, kind='stable')
-    if not p.top_k:
-      return p.class_names[ranked[0]]
-    return '\t'.join(f'{p.class_names[i]}\t{probs[i]:.4f}' for i in ranked[: p.top_k])
 
 
 class MaskFiller(_TextFrontend):
