@@ -69,6 +69,9 @@ def test_shape_helpers():
   assert core.PadOrTrimTo([[1, 2, 3]], [2, 2], 9).numpy().tolist() == [[1, 2], [9, 9]]
   with pytest.raises(ValueError, match='shape'):
     core.HasShape(tf.zeros([2, 3]), [-1, 4])
+  assert core.HasRank(tf.zeros([2, 3]), 2).shape == [2, 3]
+  with pytest.raises(ValueError, match='Expected the shape'):
+    core.HasRank(tf.zeros([2, 3]), 3)
   check = tf.function(
     lambda x: core.HasShape(x, [2]), input_signature=[tf.TensorSpec([None])]
   )

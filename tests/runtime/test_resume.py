@@ -152,6 +152,10 @@ def test_warm_starts(finished, tmp_path):
     Start('b', warm_start__checkpoint=source, warm_start__select=['**.fc[1].b']),
     expected,
   )
+  unfit = ['net.fc[0]', 'net.fc[1].w']
+  toys.AssertSameBits(
+    Start('e', warm_start__checkpoint=source, warm_start__exclude=unfit), expected
+  )
   prefix = str(checkpoints.Prefix(finished / 'train', 6))
   rules = {prefix: ([('task/(.*)', 'task/%s')], ['.*_0/', '.*/w/var'])}
   toys.AssertSameBits(Start('c', init_from_checkpoint_rules=rules), expected)

@@ -131,6 +131,37 @@ def test_keeps_the_last_and_the_best_and_stops_early(tmp_path):
   assert Steps(tmp_path) == [2, 7, 8]
 
 
+def test_scoring_and_stopping_can_start_late(tmp_path):
+  settings = {
+    'task.train.max_steps': 50,
+    'task.train.early_stop.window': 1,
+    'task.train.early_stop.min_steps': 8,
+    'task.eval.interval_steps': 2,
+    'task.eval.start_eval_after': 3,
+    'task.eval.decode_interval_steps': 2,
+    'task.eval.start_decoder_after': 7,
+    'task.eval.best_is_highest': True,
+  }
+  records = toys.Trained(tmp_path, settings).History('dev')
+  assert [(r['step'], 'error' in r) for r in records] == [
+    (4, False),
+    (6, False),
+    (8, True),
+  ]
+
+
+def test_keeps_a_checkpoint_every_so_many_hours_and_opens_it(tmp_path):
+  settings = {
+    'task.train.save_interval_steps': 1,
+    'task.train.save_max_to_keep': 1,
+    'task.train.save_keep_checkpoint_every_n_hours': 1.0,
+  }
+  toys.Trained(tmp_path, settings)
+  assert Steps(tmp_path) == [1, 6]
+  first = {'task.eval.load_checkpoint_from': str(tmp_path / 'train/ckpt-00000001')}
+  assert lingo.Session(logdir=tmp_path, overrides=first).step == 1
+
+
 def test_a_non_finite_step_changes_nothing(tmp_path, caplog):
   session = toys.Trained(
     tmp_path,
