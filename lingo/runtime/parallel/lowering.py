@@ -6,7 +6,7 @@ DTensor crashes on some ops and gets others wrong, so it is given only those tha
 
 import re
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -217,7 +217,7 @@ def _IsLast(op: tf.Operation) -> bool:
 
 
 # Each returns what takes the place of an op's results, or None to keep the op.
-_RULES: dict[str, Callable[..., Any]] = {
+_RULES: dict[str, Any] = {
   'Shape': _Shapes,
   'ShapeN': _Shapes,
   'Size': lambda op, x: tf.constant(x.shape.num_elements(), op.get_attr('out_type')),
