@@ -59,6 +59,7 @@ def Read(
       raise errors.DataError(
         f'{path}:{number}: has {len(cells)} columns, not {len(names)}. A value that '
         f'holds the separator {layout.separator!r} must be in double quotes.'
+        + ('' if layout.header_line else ' To use only some columns, add a header.')
       )
     # Joined files repeat their header.
     if (

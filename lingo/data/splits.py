@@ -52,7 +52,8 @@ def FindSplit(
 
 
 def _FindOnly(datadir: str, endings: Sequence[Ending]) -> list[str] | None:
-  kinds = tuple(f'{e}{zipped}' for e in endings for zipped in ('', '.gz'))
+  single = [e for e in endings if isinstance(e, str)]
+  kinds = tuple(f'{e}{zipped}' for e in single for zipped in ('', '.gz'))
   taken = [n for split in ('dev', 'test') for n in _Find(datadir, split, endings) or ()]
   names = [
     name

@@ -8,42 +8,15 @@ from collections.abc import Iterable
 from lingo import config, data, text
 from lingo.data import splits
 
-_LANGUAGES = dict(
-  pair.split(':')
-  for pair in [
-    'ar:arabic',
-    'bn:bengali',
-    'cs:czech',
-    'da:danish',
-    'de:german',
-    'el:greek',
-    'en:english',
-    'es:spanish',
-    'fa:persian',
-    'fi:finnish',
-    'fr:french',
-    'he:hebrew',
-    'hi:hindi',
-    'hu:hungarian',
-    'id:indonesian',
-    'it:italian',
-    'ja:japanese',
-    'ko:korean',
-    'nl:dutch',
-    'no:norwegian',
-    'pl:polish',
-    'pt:portuguese',
-    'ro:romanian',
-    'ru:russian',
-    'sv:swedish',
-    'sw:swahili',
-    'th:thai',
-    'tr:turkish',
-    'uk:ukrainian',
-    'vi:vietnamese',
-    'zh:chinese',
-  ]
-)
+_LANGUAGES = {
+  'ar': 'arabic', 'bn': 'bengali', 'cs': 'czech', 'da': 'danish', 'de': 'german',
+  'el': 'greek', 'en': 'english', 'es': 'spanish', 'fa': 'persian', 'fi': 'finnish',
+  'fr': 'french', 'he': 'hebrew', 'hi': 'hindi', 'hu': 'hungarian', 'id': 'indonesian',
+  'it': 'italian', 'ja': 'japanese', 'ko': 'korean', 'nl': 'dutch', 'no': 'norwegian',
+  'pl': 'polish', 'pt': 'portuguese', 'ro': 'romanian', 'ru': 'russian',
+  'sv': 'swedish', 'sw': 'swahili', 'th': 'thai', 'tr': 'turkish', 'uk': 'ukrainian',
+  'vi': 'vietnamese', 'zh': 'chinese',
+}  # fmt: skip
 
 
 def _FindHeader(lines: Iterable[str], source: str, target: str) -> list[str] | None:
@@ -78,6 +51,5 @@ def FindParallelText(
       p.Set(columns=names, has_header=bool(names))
     return p
 
-  return splits.FindSplit(
-    datadir, split, [(f'.{source}', f'.{target}'), '.tsv', '.csv'], Source
-  )
+  endings: list[splits.Ending] = [(f'.{source}', f'.{target}'), '.tsv', '.csv']
+  return splits.FindSplit(datadir, split, endings, Source, any_name=True)
