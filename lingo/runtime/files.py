@@ -34,6 +34,11 @@ def WriteAtomically(path: pathlib.Path, text: str) -> None:
     partial.write_text(text, encoding='utf-8', errors='backslashreplace')
     Flush(partial)
     partial.replace(path)
+  except OSError as e:
+    e.filename = e.filename or str(
+      path
+    )  # A failed write, unlike an open, names no file.
+    raise
   finally:
     partial.unlink(missing_ok=True)
   Flush(path.parent)

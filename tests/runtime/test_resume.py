@@ -81,6 +81,16 @@ def test_a_full_disk_leaves_the_earlier_checkpoints(finished, run, monkeypatch):
   toys.AssertSameBits(toys.Saved(run), toys.Saved(finished))
 
 
+def test_a_disk_that_is_full_at_the_start_names_the_file(cli, run, monkeypatch):
+  def Fail(descriptor):
+    raise OSError(28, 'No space left on device')
+
+  monkeypatch.setattr('os.fsync', Fail)
+  status, _, err = cli('train', '--logdir', run, '--max_steps=20')
+  assert status == 1 and f'Cannot write {run}/' in err and 'Is the disk full?' in err
+  assert not list(run.rglob('.partial*'))
+
+
 def test_a_second_trainer_is_kept_out(run):
   with run_directory.RunDirectory(run).Locked():
     with pytest.raises(errors.UserError, match='Another trainer'):
