@@ -78,6 +78,8 @@ def _Print(report: Any) -> None:
     print(
       f'Memory is that of the forward and backward pass, by {" and ".join(methods)}.'
     )
+  if not all(c.memory for c in costs):
+    print('Without XLA, the allocator may count only large tensors, or none.')
   print(
     'The rewrites keep their contract.' if report.ok else 'FAILED: the results differ.'
   )
