@@ -1,6 +1,6 @@
 """Character models of Tiny Shakespeare. `--datadir` is the folder of its input.txt."""
 
-from lingo import config, core, data, model, optim, text
+from lingo import config, core, data, layers, model, optim, text
 from lingo.tasks import lm
 
 
@@ -59,5 +59,25 @@ class NanoGpt(model.SingleTaskModelParams):
         warmup_steps=100, total_steps=self.STEPS, final_value=0.1
       ),
       clip_gradient_norm_to_value=1.0,
+    )
+    return p
+
+
+@config.RegisterSingleTaskModel
+class Fast(NanoGpt):
+  """The same size, and that loss in far fewer steps: Muon, and rotary positions."""
+
+  LEARNING_RATE = 8e-3
+  STEPS = 350
+
+  def Task(self) -> config.InstantiableParams:
+    p = super().Task().Set(position_emb=None)
+    attention = p.stack.transformer_layer_params_tpl.tr_atten_tpl.atten_tpl
+    attention.rope_tpl = layers.RotaryPositionalEmbeddingLayer.Params()
+    p.train.Set(
+      optimizer=optim.Muon.Params(),
+      lr_schedule=optim.WarmupHoldDecaySchedule.Params().Set(
+        warmup_steps=10, total_steps=self.STEPS, final_value=0.02
+      ),
     )
     return p

@@ -10,6 +10,17 @@ class Tiny(text.Tiny):
 
   MAX_LENGTH = 48
   BATCH_TOKENS = 44 * 48
+  SCHEDULE_STEPS = 1600
+  EVAL_STEPS = 800
+
+
+@config.RegisterSingleTaskModel
+class Best(Tiny):
+  """The same model for more than twice as long, with more dropout."""
+
+  DROPOUT = 0.2
+  SCHEDULE_STEPS = 3800
+  EVAL_STEPS = 1900
 
 
 @config.RegisterSingleTaskModel
