@@ -22,7 +22,7 @@ test: venv
 	$(BIN)/pytest -q -n 2 -m 'not slow'
 
 test-slow: venv
-	$(BIN)/pytest -q -n 2 -m slow
+	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 
 goldens: venv
 	$(BIN)/lingo golden --all --update

@@ -5,12 +5,14 @@ time, and the loop cuts the time to the first step 3 times.
 """
 
 import argparse
+import os
 import statistics
 import sys
 import time
 
 from lingo import startup
 
+os.environ['LINGO_COMPILE_CACHE'] = '0'
 startup.TuneProcess()
 
 from lingo import layers, optim  # noqa: E402

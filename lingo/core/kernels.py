@@ -15,9 +15,11 @@ def UnderXla() -> bool:
 
 def Suit(*tensors: tf.Tensor) -> bool:
   """Whether to use these forms on `tensors`, in place of TensorFlow's own ops."""
+  # Neither an export nor a graph that Expand cuts can hold a custom gradient.
   return (
     UnderXla()
-    and not context.Current().is_eval  # An export cannot hold a custom gradient.
+    and not context.Current().is_eval
+    and not hasattr(tf.compat.v1.get_default_graph(), 'lingo_expanding')
     and all(x.dtype == tf.float32 and x.shape.is_fully_defined() for x in tensors)
     and not tf.config.get_visible_devices('GPU')
   )

@@ -16,7 +16,7 @@ def test_the_printed_flags_train_and_are_recorded(cli, tmp_path, monkeypatch):
 
 
 def test_batch_norm_keeps_its_whole_batch(cli):
-  status, out, err = cli('tune', '--model=parallel_toys.Normed', '--steps=1')
+  status, out, err = cli('tune', '--model=parallel_toys.NormedLine', '--steps=1')
   assert status == 0 and 'not tried' in err and 'The fastest: --lanes=1 ' in out
 
 

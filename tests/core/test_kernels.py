@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from lingo import core, layers, rewrites
 from lingo.core import kernels, ops
 
 
@@ -73,4 +74,17 @@ def test_fused_batch_norm():
     [4],
     [4],
     xla=False,
+  )
+
+
+def test_an_expanded_layer_keeps_to_plain_ops():
+  p = layers.MultiHeadedAttention.Params().Set(name='a', input_dim=4, hidden_dim=4)
+  plain = core.BuildModel(p.Set(random_seed=1))
+  expanded = core.BuildModel(
+    p, [rewrites.Expand.Params().Set(select='MultiHeadedAttention')]
+  )
+  _Agree(
+    lambda x: expanded.FProp(plain.theta, x, x, x, None),
+    lambda x: plain.FProp(plain.theta, x, x, x, None),
+    [2, 3, 4],
   )

@@ -123,6 +123,15 @@ def test_a_dataset_is_shuffled_by_the_seed_and_resumes():
   ]
 
 
+def test_a_users_own_dataset_source():
+  class Squares(data.TFDatasetSource):
+    def GetDataset(self):
+      return tf.data.Dataset.range(4).map(lambda n: core.NestedMap(n=n * n))
+
+  p = DatasetInput.Params().Set(file_datasource=Batched(Squares.Params()))
+  assert [b.n.tolist() for b in Take(p.Instantiate(), 2, 0)] == [[0, 1, 4, 9]] * 2
+
+
 def test_batch_by_sequence_length(caplog):
   source = data.TFDatasetBatchBySequenceLength.Params().Set(
     sub=Load(), bucket_upper_bound=[3, 6], bucket_batch_limit=[3, 2]
