@@ -38,6 +38,7 @@ lint: venv
 
 bench: venv build/peers/pytorch/.installed build/peers/lingvo/.installed
 	$(BIN)/python benchmarks/train_step.py
+	$(BIN)/python benchmarks/session.py
 
 build/peers/pytorch/.installed:
 	$(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet torch==2.13.0 numpy && touch $@

@@ -48,7 +48,7 @@ def Overhead(folder: pathlib.Path, turns: int = 5, steps: int = 100) -> dict:
   }
 
 
-def _Train(folder: pathlib.Path, steps: int, *settings: str) -> dict:
+def _Train(folder: pathlib.Path, steps: int, *settings: str, **env: str) -> dict:
   """Runs the command in a new run directory, and times its first step and the rest."""
   logdir = pathlib.Path(tempfile.mkdtemp(dir=folder))
   command = [sys.executable, '-m', 'lingo', 'train', '--model=lm.text.Tiny']
@@ -56,7 +56,11 @@ def _Train(folder: pathlib.Path, steps: int, *settings: str) -> dict:
   command += [f'--set={setting}' for setting in (*_QUIET, *settings)]
   start = time.monotonic()
   job = subprocess.Popen(
-    command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    command,
+    stdout=subprocess.DEVNULL,
+    stderr=subprocess.PIPE,
+    text=True,
+    env=os.environ | env,
   )
   marks = [time.monotonic() for line in job.stderr if line.startswith('step ')]
   _, status, usage = os.wait4(job.pid, 0)
@@ -76,7 +80,7 @@ def Start(folder: pathlib.Path) -> dict:
 
 
 def Growth(folder: pathlib.Path) -> dict:
-  train = functools.partial(_Train, folder)
+  train = functools.partial(_Train, folder, LINGO_COMPILE_CACHE='0')
   return {
     'base': train(30, 'NUM_LAYERS=2'),
     '10x depth': train(10, 'NUM_LAYERS=20'),

@@ -19,7 +19,7 @@ _HERE = pathlib.Path(__file__).resolve().parent
 _VARIANTS = {
   'lingo': [[]],
   'lingvo': [['plain'], ['onednn']],
-  'pytorch': [['eager'], ['compiled']],
+  'pytorch': [['eager'], ['untuned'], ['compiled']],
   'keras': [['onednn'], ['xla']],
   'product': [['onednn'], ['xla']],
 }

@@ -32,7 +32,11 @@ def KeepCompiledSteps() -> None:
     return
   with contextlib.suppress(OSError, importlib.metadata.PackageNotFoundError):
     folder = Root() / _STEPS / _Conditions()
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+    owner = folder.parent.stat()
+    if owner.st_uid != os.getuid() or owner.st_mode & 0o022:
+      return  # Someone else could put machine code there.
+    folder.mkdir(exist_ok=True)
     _Trim(_MOST_BYTES)
     has_room = shutil.disk_usage(folder).free > _MOST_BYTES
     if has_room and os.access(folder, os.W_OK) and not set('"\\') & set(str(folder)):

@@ -34,9 +34,16 @@ def test_a_cache_that_cannot_be_made_is_left_out():
   assert not _Flags()
 
 
+def test_a_folder_that_others_can_write_is_left_out():
+  assert _Flags()
+  (cache.Root() / 'compiled').chmod(0o777)
+  assert not _Flags()
+
+
 def test_the_oldest_entries_go(monkeypatch):
+  cache.KeepCompiledSteps()
   folder = cache.Root() / 'compiled/other'
-  folder.mkdir(parents=True)
+  folder.mkdir()
   for age, name in enumerate('abc'):
     (folder / name).write_bytes(b'x' * 40)
     os.utime(folder / name, (100 - age, 100 - age))

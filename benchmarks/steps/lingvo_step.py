@@ -6,6 +6,7 @@ Its feed-forward layers keep their biases, and Adam has no weight decay.
 import sys
 
 import lingvo.compat as tf
+from absl import flags
 from lingvo.core import batch_major_attention, layers, optimizer, py_utils
 
 from steps import protocol
@@ -111,6 +112,7 @@ def Smoothed(labels, logits, share):
 
 def Main(case) -> None:
   protocol.TuneAllocator()
+  flags.FLAGS(['', '--noenable_asserts', '--noenable_check_numerics'])
   with tf.Graph().as_default():
     py_utils.GetOrCreateGlobalStepVar()
     loss, variables, feed = globals()[type(case).__name__](case)

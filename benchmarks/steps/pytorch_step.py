@@ -123,7 +123,9 @@ class ConvNet(nn.Module):
 
 
 def Main(case, variant: str) -> None:
-  protocol.TuneAllocator()
+  if variant != 'untuned':
+    protocol.TuneAllocator()
+  torch.set_flush_denormal(True)  # As TensorFlow does.
   model = globals()[type(case).__name__](case)
   decay = 0.1 if isinstance(model, Gpt) else 0.0
   optimizer = torch.optim.AdamW(

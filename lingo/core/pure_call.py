@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from lingo.core import context, keys
+from lingo.core import context, kernels, keys
 from lingo.core.side_outputs import SideKey, SideOutputs
 
 
@@ -84,7 +84,8 @@ class PureCall:
     """Equal for calls that, given layers of equal config, trace to the same graph."""
     c = self._context
     specs = tuple(Specs(self.inputs))
-    return self._in.Signature(), specs, c.is_eval, c.policy, c.placement, c.all_sum
+    ambient = c.is_eval, c.policy, c.placement, c.all_sum, kernels.UnderXla()
+    return self._in.Signature(), specs, ambient
 
   def Run(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
     (key, step, rows), theta, args, kwargs = self._in.Fill(inputs)

@@ -1,7 +1,8 @@
 """Batches on their way into a traced function."""
 
+import contextlib
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,20 @@ from lingo import cache, errors
 from lingo.core import NestedMap
 
 _UNREADABLE = 'Read less bytes|xla_compile_cache'
+
+
+@contextlib.contextmanager
+def BlamingTheCache() -> Iterator[None]:
+  """Deletes the compiled steps if XLA cannot read one back."""
+  try:
+    yield
+  except (tf.errors.DataLossError, tf.errors.OutOfRangeError) as e:
+    if re.search(_UNREADABLE, e.message) and cache.ForgetCompiledSteps():
+      raise errors.RunError(
+        f'A compiled step in {cache.Root()} was damaged, and is now deleted. Run the '
+        'command again.'
+      ) from e
+    raise
 
 
 def Numeric(batch: NestedMap) -> NestedMap:
@@ -41,15 +56,8 @@ class PerShape:
   def __call__(self, inputs: NestedMap) -> Any:
     tensors = [tf.convert_to_tensor(x) for x in inputs.Flatten()]
     function = self.Trace(inputs, tensors)
-    try:
+    with BlamingTheCache():
       return function(*tensors)
-    except (tf.errors.DataLossError, tf.errors.OutOfRangeError) as e:
-      if re.search(_UNREADABLE, e.message) and cache.ForgetCompiledSteps():
-        raise errors.RunError(
-          f'A compiled step in {cache.Root()} was damaged, and is now deleted. Run the '
-          'command again.'
-        ) from e
-      raise
 
   def Trace(self, inputs: NestedMap, tensors: list[tf.Tensor]) -> Any:
     specs = [

@@ -72,7 +72,7 @@ class Pass:
   def Results(self) -> tuple[Tensors, dict[str, Tensors]]:
     """Returns the float outputs by name, and the gradients of each learner by path."""
     while True:
-      with live_model.BlamingTheConfig():
+      with live_model.BlamingTheConfig(), batches.BlamingTheCache():
         outputs, grads = self._function(*self._args)
       finite = all(tf.reduce_all(tf.math.is_finite(g)) for g in tf.nest.flatten(grads))
       if finite or self._state.get(loss_scale.SCALE, 1) <= 1:

@@ -35,11 +35,14 @@ def TimePlans(
     raise errors.ConfigError(
       'Plans are timed on one device. Leave out --workers, --replicas, --stages and --mesh.'
     )
-  runners = []
-  for plan in _Candidates(stage, batch):
+  runners, first = [], probe.Loaded(live_model.LiveModel(stage))
+  for plan in _Candidates(first, batch):
     task = stage.task.Copy()
     task.train.plan.Set(**plan)
-    model = probe.Loaded(live_model.LiveModel(dataclasses.replace(stage, task=task)))
+    model = live_model.LiveModel(dataclasses.replace(stage, task=task))
+    model.variables = first.variables  # One copy serves all plans.
+    for path, weight in model.weights.items():
+      weight.variable = first.weights[path].variable
     _log.info(f'Compiling with xla={plan["xla"]}, lanes={plan["lanes"]}.')
     runner = step.TrainStep(model)
     try:
@@ -59,17 +62,17 @@ def TimePlans(
   return sorted(timings, key=lambda timing: timing.seconds)
 
 
-def _Candidates(stage: stages.ResolvedStage, batch: NestedMap) -> list[dict[str, Any]]:
+def _Candidates(model: live_model.LiveModel, batch: NestedMap) -> list[dict[str, Any]]:
   most = min(startup.CoreCount(), base_input.NumRows(batch))
-  lanes = {1, most, max(1, most // 2), max(1, most // 4)}
-  if _SumsOverTheBatch(stage, batch):
+  lanes = {most, *(4**i for i in range(4) if 4**i < most)}
+  if _SumsOverTheBatch(model, batch):
     _log.info('Lanes would change the statistics of this model, so they are not tried.')
-    lanes = {stage.task.train.plan.lanes}
+    lanes = {model.task.params.train.plan.lanes}
   return [{'xla': xla, 'lanes': n} for xla in (True, False) for n in sorted(lanes)]
 
 
-def _SumsOverTheBatch(stage: stages.ResolvedStage, batch: NestedMap) -> bool:
-  model, sums = probe.Loaded(live_model.LiveModel(stage)), []
+def _SumsOverTheBatch(model: live_model.LiveModel, batch: NestedMap) -> bool:
+  sums = []
 
   def Sum(x: tf.Tensor) -> tf.Tensor:
     sums.append(x)

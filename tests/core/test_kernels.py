@@ -77,6 +77,17 @@ def test_fused_batch_norm():
   )
 
 
+def test_an_outlined_layer_is_traced_again_without_xla():
+  p = layers.FCLayer.Params().Set(name='a', input_dim=3, output_dim=4)
+  layer = core.BuildModel(p, [rewrites.Outline.Params().Set(select='FCLayer')])
+
+  def Call(x, w):
+    return layer.FProp(core.NestedMap(w=w, b=tf.zeros(4)), x)
+
+  for xla in True, False:
+    _Agree(Call, lambda x, w: tf.nn.relu(x @ w), [2, 3], [3, 4], xla=xla)
+
+
 def test_an_expanded_layer_keeps_to_plain_ops():
   p = layers.MultiHeadedAttention.Params().Set(name='a', input_dim=4, hidden_dim=4)
   plain = core.BuildModel(p.Set(random_seed=1))

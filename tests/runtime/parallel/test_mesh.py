@@ -83,6 +83,13 @@ def test_a_run_moves_between_meshes_and_one_device(tmp_path, texts):
   assert exported.Predict('the') == moved.Predict('the')
 
 
+def test_a_resumed_run_has_the_same_bits(tmp_path):
+  toys.Trained(tmp_path / 'whole', Steps(6, 'data:2'))
+  for count in 3, 6:
+    toys.Trained(tmp_path / 'parts', Steps(count, 'data:2'))
+  toys.AssertSameBits(toys.Saved(tmp_path / 'parts'), toys.Saved(tmp_path / 'whole'))
+
+
 def test_a_step_that_is_not_finite_changes_nothing(tmp_path):
   changes = {'input.poisoned_steps': [2], 'task.eval.decode_interval_steps': 3}
   toys.Trained(tmp_path, changes | Steps(2, 'data:2'))
