@@ -109,7 +109,9 @@ def test_ops_and_their_gradients_equal_one_device(cases, layouts):
 
 
 def test_those_cases_cover_every_op():
-  seen = set()
+  seen = (
+    {'SoftplusGrad'} if tf.__version__.startswith('2.20') else set()
+  )  # Unused there.
   for cases in Elementwise, Reductions, Moves:
     traced = tf.function(WithGradients(cases), autograph=False)
     graph = traced.get_concrete_function(*Arguments()).graph
