@@ -57,7 +57,12 @@ def test_a_cached_step_gives_the_same_bits_and_a_torn_one_is_deleted(tmp_path):
   def Train(name):
     command = [sys.executable, '-m', 'lingo', 'train', '--model=toys.Line']
     return subprocess.run(
-      [*command, '--max_steps=3', f'--logdir={tmp_path / name}'],
+      [
+        *command,
+        '--set=task.train.plan.xla=True',
+        '--max_steps=3',
+        f'--logdir={tmp_path / name}',
+      ],
       cwd=os.path.dirname(__file__),
       capture_output=True,
       text=True,

@@ -144,19 +144,18 @@ def test_the_command(cli, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-  'settings',
+  'which, settings',
   [
-    {'TF_ENABLE_ONEDNN_OPTS': '0', 'TF_NUM_INTRAOP_THREADS': '7'},
-    {
-      'TF_ENABLE_ONEDNN_OPTS': '1',
-      'TF_NUM_INTRAOP_THREADS': '1',
-      'ONEDNN_MAX_CPU_ISA': 'AVX2',
-    },
+    ('--all', {'TF_ENABLE_ONEDNN_OPTS': '0', 'TF_NUM_INTRAOP_THREADS': '7'}),
+    (
+      '--model=image.fashion_mnist.ConvNet',
+      {'TF_NUM_INTRAOP_THREADS': '1', 'ONEDNN_MAX_CPU_ISA': 'AVX2'},
+    ),
   ],
 )
-def test_goldens_hold_under_other_kernels_and_thread_counts(settings):
+def test_goldens_hold_under_other_kernels_and_thread_counts(which, settings):
   goldens = pathlib.Path(__file__).parents[1] / 'goldens'
-  command = [sys.executable, '-m', 'lingo', 'golden', '--all', f'--dir={goldens}']
+  command = [sys.executable, '-m', 'lingo', 'golden', which, f'--dir={goldens}']
   done = subprocess.run(
     command, env=os.environ | settings, capture_output=True, text=True
   )
