@@ -20,7 +20,7 @@ from typing import Any
 
 from lingo import startup
 
-startup.ImportTensorFlowQuietly()
+startup.ImportTensorFlow()
 
 import sentencepiece  # noqa: E402
 

@@ -19,7 +19,7 @@ import time
 
 from lingo import startup
 
-startup.ImportTensorFlowQuietly()
+startup.ImportTensorFlow()
 
 from lingo import data  # noqa: E402
 from lingo.params.lm import text  # noqa: E402

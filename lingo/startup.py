@@ -3,16 +3,19 @@
 import contextlib
 import ctypes
 import errno
+import gc
 import logging
 import os
 import platform
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from lingo import cache, errors
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_KERAS_PROBE = 'keras.src.optimizers'
 
 
 def TuneAllocator() -> None:
@@ -42,7 +45,7 @@ def TuneProcess(cpu_devices: int = 1) -> None:
   if 'tensorflow' not in sys.modules:
     cache.KeepCompiledSteps()
     ChooseKernels()
-  ImportTensorFlowQuietly()
+  ImportTensorFlow()
   if cpu_devices > 1 and not SplitCpu(cpu_devices):
     raise errors.ConfigError(
       'It is too late to split the CPU, since TensorFlow has run an op. Restart Python, '
@@ -70,23 +73,57 @@ def SplitCpu(count: int) -> bool:
   return True
 
 
-def ImportTensorFlowQuietly() -> None:
-  """Imports TensorFlow without its log, unless TF_CPP_MIN_LOG_LEVEL asks for it."""
-  if 'tensorflow' in sys.modules or os.environ.get('TF_CPP_MIN_LOG_LEVEL', '3') != '3':
+def ImportTensorFlow() -> None:
+  """Imports it quickly, and without its log unless TF_CPP_MIN_LOG_LEVEL asks for that."""
+  if 'tensorflow' in sys.modules:
     return
-  os.environ['TF_CPP_MIN_LOG_LEVEL'] = '3'
-  # Some native messages are written before the level is read.
+  is_quiet = os.environ.setdefault('TF_CPP_MIN_LOG_LEVEL', '3') == '3'
+  log = _NoNativeLog() if is_quiet else contextlib.nullcontext()
+  with log, _KerasLeftForLater(), NoCollection():
+    import tensorflow as tf
+
+    gc.freeze()  # Later collections need not visit its modules.
+  if is_quiet:
+    tf.get_logger().setLevel(logging.ERROR)
+    logging.getLogger('absl').setLevel(logging.ERROR)
+
+
+@contextlib.contextmanager
+def NoCollection() -> Iterator[None]:
+  """Pauses the cycle collector, around code that makes many long-lived objects."""
+  was_on = gc.isenabled()
+  gc.disable()
+  try:
+    yield
+  finally:
+    if was_on:
+      gc.enable()
+
+
+@contextlib.contextmanager
+def _KerasLeftForLater() -> Iterator[None]:
+  """TensorFlow imports Keras if it can, for a third of its time. `tf.keras` still works."""
+  modules: dict[str, Any] = sys.modules
+  modules.setdefault(_KERAS_PROBE, None)
+  try:
+    yield
+  finally:
+    if modules[_KERAS_PROBE] is None:
+      del modules[_KERAS_PROBE]
+
+
+@contextlib.contextmanager
+def _NoNativeLog() -> Iterator[None]:
+  """Some native messages are written before the log level is read."""
   sys.stderr.flush()
   saved = os.dup(2)
   with tempfile.TemporaryFile() as noise:
     os.dup2(noise.fileno(), 2)
     try:
-      import tensorflow as tf
+      yield
     finally:
       os.dup2(saved, 2)
       os.close(saved)
-  tf.get_logger().setLevel(logging.ERROR)
-  logging.getLogger('absl').setLevel(logging.ERROR)
 
 
 class _StderrHandler(logging.Handler):

@@ -8,7 +8,7 @@ import pytest
 from lingo import startup
 
 startup.ChooseKernels()
-startup.ImportTensorFlowQuietly()
+startup.ImportTensorFlow()
 startup.ShowLog()
 logging.getLogger('lingo').propagate = True  # For `caplog`.
 startup.SplitCpu(4)

@@ -17,7 +17,7 @@ _TOKENIZERS = {
 
 
 def Run(args: argparse.Namespace) -> None:
-  startup.ImportTensorFlowQuietly()
+  startup.ImportTensorFlow()
   from lingo import text
   from lingo.data import files, records
 

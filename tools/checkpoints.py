@@ -80,7 +80,7 @@ def Main(argv: Sequence[str] | None = None) -> int:
   average.add_argument('--last', type=int, default=5, help='how many of the newest (5)')
   average.add_argument('--steps', type=int, nargs='+', help='these steps instead')
   args = parser.parse_args(argv)
-  startup.ImportTensorFlowQuietly()
+  startup.ImportTensorFlow()
   return startup.RunCommand(lambda: args.run(args))
 
 

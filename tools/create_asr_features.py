@@ -119,7 +119,7 @@ def Main(argv: Sequence[str] | None = None) -> int:
   )
   parser.add_argument('--num_bins', type=int, default=80)
   args = parser.parse_args(argv)
-  startup.ImportTensorFlowQuietly()
+  startup.ImportTensorFlow()
   return startup.RunCommand(lambda: Run(args))
 
 

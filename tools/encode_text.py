@@ -65,7 +65,7 @@ def _WriteRecords(
 def Run(args: argparse.Namespace) -> None:
   if args.format == 'tfrecord' and not args.out:
     raise errors.UserError('--format=tfrecord needs --out.')
-  startup.ImportTensorFlowQuietly()
+  startup.ImportTensorFlow()
   from lingo.data import files
 
   tokenizer = _Load(args.vocab)

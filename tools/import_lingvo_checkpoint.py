@@ -95,7 +95,7 @@ def _Match(weights: Mapping[str, Any], args: argparse.Namespace) -> dict[str, An
 
 
 def Run(args: argparse.Namespace) -> None:
-  startup.ImportTensorFlowQuietly()
+  startup.ImportTensorFlow()
   from lingo.config import overrides
   from lingo.runtime import checkpoints, preparation
   from lingo.runtime import run as run_lib

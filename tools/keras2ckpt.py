@@ -80,7 +80,7 @@ def _Read(source: str) -> dict[str, np.ndarray]:
 
 
 def Run(args: argparse.Namespace) -> None:
-  startup.ImportTensorFlowQuietly()
+  startup.ImportTensorFlow()
   from lingo import core
   from lingo.runtime import files
 

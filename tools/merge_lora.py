@@ -11,7 +11,7 @@ from lingo import startup
 
 
 def Run(args: argparse.Namespace) -> None:
-  startup.ImportTensorFlowQuietly()
+  startup.ImportTensorFlow()
   from lingo import runtime
 
   print(runtime.MergeLoraInRun(args.logdir, args.out, checkpoint=args.checkpoint))

@@ -32,7 +32,7 @@ def _Features(record: bytes) -> Any:
 def Run(args: argparse.Namespace) -> None:
   if args.skip < 0 or (args.limit or 0) < 0:
     raise errors.UserError('--skip and --limit cannot be negative.')
-  startup.ImportTensorFlowQuietly()
+  startup.ImportTensorFlow()
   from lingo.data import files, records, report
 
   options = files.ReadOptions(

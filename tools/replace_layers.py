@@ -12,7 +12,7 @@ from lingo import startup
 
 
 def Run(args: argparse.Namespace) -> None:
-  startup.ImportTensorFlowQuietly()
+  startup.ImportTensorFlow()
   from lingo import runtime
   from lingo.rewrites import shorthands
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from lingo import cache, errors
+from lingo import cache, errors, startup
 from lingo.core import NestedMap
 
 _UNREADABLE = 'Read less bytes|xla_compile_cache'
@@ -71,6 +71,7 @@ class PerShape:
         jit_compile=self._xla,
         autograph=False,
       )
-      self.traced[key] = function.get_concrete_function(*specs)
+      with startup.NoCollection():
+        self.traced[key] = function.get_concrete_function(*specs)
     self.last = self.traced[key]
     return self.last
