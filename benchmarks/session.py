@@ -5,7 +5,6 @@ import functools
 import json
 import os
 import pathlib
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,8 +17,12 @@ import lingo
 _QUIET = ['task.eval.interval_steps=0']
 
 
-def Overhead(folder: pathlib.Path, turns: int = 5, steps: int = 100) -> dict:
-  """`Session.Train`, with its input, log and last save, against its compiled function."""
+def Overhead(folder: pathlib.Path, steps: int = 1000, turn: int = 5) -> dict:
+  """One call of `Session.Train`, checks and last save included, against its bare function.
+
+  The machine drifts by more than they differ. So every few steps the loop is stopped,
+  with its clock, for as many bare steps.
+  """
   lingo.TuneProcess()
   import tensorflow as tf
 
@@ -32,19 +35,27 @@ def Overhead(folder: pathlib.Path, turns: int = 5, steps: int = 100) -> dict:
     session._run.TrainInput(trainer.position.model.stage).TrainBatches()
   ).batch
   inputs = trainer._step.Inputs(0, batch).Transform(tf.convert_to_tensor).Flatten()
-  bare, whole = [], []
-  for _ in range(turns):
-    start = time.perf_counter()
-    for _ in range(steps):
-      trainer._step.function.last(*inputs).numpy()
-    bare.append(time.perf_counter() - start)
-    session.Train(session.step + steps)
-    whole.append(time.perf_counter() - start - bare[-1])
-  ratios = [round(100 * (w / b - 1), 1) for w, b in zip(whole, bare, strict=True)]
+  bare, log_step = [], trainer._LogStep
+
+  def LogAndTakeTurn(metrics: dict) -> None:
+    log_step(metrics)
+    if trainer.position.step % turn == 0:
+      start = time.perf_counter()
+      for _ in range(turn):
+        trainer._step.function.last(*inputs).numpy()
+      bare.append(time.perf_counter() - start)
+
+  trainer._LogStep = LogAndTakeTurn
+  start = time.perf_counter()
+  session.Train(session.step + steps)
+  whole = time.perf_counter() - start - sum(bare)
+  start = time.perf_counter()
+  session.Train(session.step + 1)
   return {
-    'bare ms': round(1000 * statistics.median(bare) / steps, 1),
-    'session ms': round(1000 * statistics.median(whole) / steps, 1),
-    'percent over, by turn': ratios,
+    'bare ms': round(1000 * sum(bare) / steps, 1),
+    'session ms': round(1000 * whole / steps, 1),
+    'percent over': round(100 * (whole / sum(bare) - 1), 1),
+    'a call of one step s': round(time.perf_counter() - start, 2),
   }
 
 

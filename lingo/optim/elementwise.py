@@ -16,9 +16,8 @@ def Average(old: tf.Tensor, new: tf.Tensor, decay: float | tf.Tensor) -> tf.Tens
 
 def AverageMass(decay: float, count: tf.Tensor) -> tf.Tensor:
   """Returns `1 - decay ** count`, which unbiases an average that started at 0."""
-  if not decay:
-    return tf.ones([])
-  return -tf.math.expm1(tf.cast(count, tf.float32) * math.log(decay))
+  # Not `expm1` in float32, which is slow to hand to XLA: see docs/architecture.md.
+  return tf.cast(1 - decay ** tf.cast(count, tf.float64), tf.float32)
 
 
 def Moments(grad: tf.Tensor, slots: Slots, beta1: float, beta2: float) -> Slots:
@@ -34,7 +33,7 @@ def AdamDirection(
 ) -> tf.Tensor:
   """Returns `m / (sqrt(v) + epsilon)` for the unbiased moments."""
   # The corrections stay scalars, which leaves one division for each element.
-  root = tf.sqrt(AverageMass(beta2, slots['count']))
+  root = AverageMass(beta2, slots['count']) ** 0.5
   scale = root / AverageMass(beta1, slots['count'])
   return scale * slots['m'] / (tf.sqrt(slots['v']) + epsilon * root)
 
@@ -163,7 +162,7 @@ class Adam(_AdamMoments):
 
   def _Move(self, step: Step) -> tf.Tensor:
     p, slots, count = self.params, step.slots, step.slots['count']
-    rate = step.lr * tf.sqrt(AverageMass(p.beta2, count)) / AverageMass(p.beta1, count)
+    rate = step.lr * AverageMass(p.beta2, count) ** 0.5 / AverageMass(p.beta1, count)
     return step.value - rate * slots['m'] / (tf.sqrt(slots['v']) + p.epsilon)
 
 

@@ -67,17 +67,24 @@ class NanoGpt(model.SingleTaskModelParams):
 class Fast(NanoGpt):
   """The same size, and that loss in far fewer steps: Muon, and rotary positions."""
 
-  LEARNING_RATE = 8e-3
-  STEPS = 350
+  LEARNING_RATE = 1.6e-2
+  STEPS = 290
 
   def Task(self) -> config.InstantiableParams:
-    p = super().Task().Set(position_emb=None)
+    p = (
+      super().Task().Set(position_emb=None, params_init=core.WeightInit.Gaussian(0.05))
+    )
     attention = p.stack.transformer_layer_params_tpl.tr_atten_tpl.atten_tpl
-    attention.rope_tpl = layers.RotaryPositionalEmbeddingLayer.Params()
+    attention.rope_tpl = layers.RotaryPositionalEmbeddingLayer.Params().Set(
+      max_timescale=100
+    )
     p.train.Set(
       optimizer=optim.Muon.Params(),
       lr_schedule=optim.WarmupHoldDecaySchedule.Params().Set(
-        warmup_steps=10, total_steps=self.STEPS, final_value=0.02
+        warmup_steps=10,
+        decay_start=self.STEPS // 3,
+        total_steps=self.STEPS,
+        final_value=0.02,
       ),
     )
     return p

@@ -1,0 +1,44 @@
+"""Times `lm.shakespeare.Fast` against nanoGPT's recipe in PyTorch, in turns."""
+
+import argparse
+import json
+import pathlib
+import subprocess
+import tempfile
+
+import training
+
+_HERE = pathlib.Path(__file__).resolve().parent
+
+
+def Turn(datadir: pathlib.Path, python: pathlib.Path) -> dict:
+  command = [python, '-m', 'steps.pytorch_recipe', datadir / 'input.txt']
+  runs = {'pytorch': json.loads(subprocess.check_output(command, cwd=_HERE))}
+  with tempfile.TemporaryDirectory() as cache:
+    for name in 'first run', 'second run':  # The second finds its step compiled.
+      run = training.Train('lm.shakespeare.Fast', str(datadir), LINGO_CACHE=cache)
+      runs[name] = run | {
+        'share': round(run['seconds'] / runs['pytorch']['seconds'], 3)
+      }
+  return runs
+
+
+def Main() -> None:
+  parser = argparse.ArgumentParser(description=__doc__)
+  parser.add_argument(
+    '--datadir', type=pathlib.Path, required=True, help='the folder of Tiny Shakespeare'
+  )
+  parser.add_argument(
+    '--environments', type=pathlib.Path, default=_HERE.parent / 'build/peers'
+  )
+  parser.add_argument('--turns', type=int, default=3)
+  args = parser.parse_args()
+  python = args.environments.resolve() / 'pytorch/bin/python'
+  if not python.exists():
+    raise SystemExit(f'There is no {python}. Run `make bench` first.')
+  for _ in range(args.turns):
+    print(json.dumps(Turn(args.datadir.resolve(), python)), flush=True)
+
+
+if __name__ == '__main__':
+  Main()
