@@ -141,4 +141,4 @@ def _Paragraphs(document: str) -> Iterator[str]:
     words = re.sub(r'(?<=[a-z]-)\n *', '', paragraph).split()
     is_sentence = len(words) >= 5 and words[0][0].isupper() and words[-1][-1] in '.:'
     if is_sentence and sum(bool(_WORD.fullmatch(w)) for w in words) >= 0.8 * len(words):
-      yield ' '.join(words)
+      yield ' '.join(words).replace('\0', r'\0')  # A docstring that is not raw.

@@ -250,7 +250,9 @@ _RULES: dict[str, Any] = {
 
 def IsShardable(op: tf.Operation) -> bool:
   return op.type in propagation.SIGNATURES and all(
-    x.dtype in _DTYPES and x.shape.is_fully_defined() for x in (*op.inputs, *op.outputs)
+    x.shape.is_fully_defined()
+    and (x.dtype in _DTYPES or (x.dtype == tf.float64 and x.shape.rank == 0))
+    for x in (*op.inputs, *op.outputs)
   )
 
 

@@ -29,6 +29,11 @@ def test_the_same_python_gives_the_same_files(tmp_path):
   )
 
 
+def test_a_zero_byte_in_a_docstring_is_spelled_out():
+  (line,) = python_docs._Paragraphs('The input is padded with \0 to a whole word.')
+  assert line == r'The input is padded with \0 to a whole word.'
+
+
 def test_names_its_files():
   with pytest.raises(errors.ConfigError, match="Did you mean 'code'"):
     Lines('cod')
