@@ -1,7 +1,8 @@
 """Trains `mt.multi30k.Tiny` with several optimizers, and prints each dev loss and time.
 
 Each run's rate decays to its own last step. The time runs from the start of training to
-that step, compiling included, with no compile cache.
+that step, compiling included, with no compile cache. An optimizer must have the field
+`weight_decay`.
 """
 
 import argparse
@@ -9,7 +10,11 @@ import json
 
 import training
 
-_RUNS = ['AdamW:4e-3:1000', 'Muon:8e-3:600', 'DistributedShampoo:8e-3:600']
+_RUNS = [
+  'AdamW:6e-3:1000:task.train.optimizer.beta2=0.98',
+  'Muon:8e-3:580',
+  'DistributedShampoo:6e-3:750',
+]
 
 
 def Train(datadir: str, run: str) -> dict:

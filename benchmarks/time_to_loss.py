@@ -9,17 +9,22 @@ import tempfile
 import training
 
 _HERE = pathlib.Path(__file__).resolve().parent
+_TARGET = 1.877  # The validation loss of `lm.shakespeare.NanoGpt`.
 
 
 def Turn(datadir: pathlib.Path, python: pathlib.Path) -> dict:
   command = [python, '-m', 'steps.pytorch_recipe', datadir / 'input.txt']
-  runs = {'pytorch': json.loads(subprocess.check_output(command, cwd=_HERE))}
+  runs = {
+    variant: json.loads(subprocess.check_output([*command, variant], cwd=_HERE))
+    for variant in ('eager', 'compiled')
+  }
+  fastest = min(run['seconds'] for run in runs.values())
   with tempfile.TemporaryDirectory() as cache:
     for name in 'first run', 'second run':  # The second finds its step compiled.
       run = training.Train('lm.shakespeare.Fast', str(datadir), LINGO_CACHE=cache)
-      runs[name] = run | {
-        'share': round(run['seconds'] / runs['pytorch']['seconds'], 3)
-      }
+      if run['dev loss'] > _TARGET:
+        raise SystemExit(f'The loss is {run["dev loss"]}, short of {_TARGET}.')
+      runs[name] = run | {'share': round(run['seconds'] / fastest, 3)}
   return runs
 
 

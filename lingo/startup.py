@@ -40,6 +40,7 @@ def TuneProcess(cpu_devices: int = 1) -> None:
   """Does for a script or notebook what the commands do. Call it before using TensorFlow.
 
   `cpu_devices` splits the CPU into logical devices, for replicas or pipeline stages.
+  If this imports TensorFlow, the cycle collector ignores all that exists by then.
   """
   TuneAllocator()
   if 'tensorflow' not in sys.modules:

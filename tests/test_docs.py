@@ -4,11 +4,13 @@ import doctest
 import os
 import pathlib
 import re
+import shlex
 import subprocess
 import sys
 
 import pytest
 
+from lingo.cli import main
 from lingo.config import params
 from lingo.core import nested_map
 from lingo.layers import builder
@@ -38,6 +40,16 @@ def test_examples_run(page, tmp_path):
     text=True,
   )
   assert done.returncode == 0, done.stderr
+
+
+def test_commands_that_only_illustrate_have_real_flags():
+  text = ''.join(page.read_text() for page in _PAGES).replace('\\\n', '')
+  commands = re.findall(r'^(?: {4}|\$ )?lingo ([a-z-]+) (--.*)', text, re.MULTILINE)
+  assert len(commands) > 20
+  for name, flags in commands:
+    parser = main.Parser(prog=f'lingo {name}', allow_abbrev=False)
+    main._Module(name).AddArguments(parser)
+    parser.Parse(shlex.split(re.split(r' [|<>&#]', flags)[0]))
 
 
 @pytest.mark.parametrize('page', _PAGES, ids=lambda p: p.name)

@@ -22,12 +22,14 @@ def _Rate(step: int) -> float:
   return 0.55 + 0.45 * math.cos(math.pi * done)
 
 
-def Train(model: nn.Module, ids: torch.Tensor) -> None:
+def Train(model: nn.Module, ids: torch.Tensor) -> float:
+  """Returns the seconds that the steps took."""
   matrices, vectors = ([p for p in model.parameters() if p.ndim == n] for n in (2, 1))
   groups = [{'params': matrices}, {'params': vectors, 'weight_decay': 0.0}]
   optimizer = torch.optim.AdamW(groups, 1e-3, (0.9, 0.99), weight_decay=0.1, fused=True)
   schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, _Rate)
   windows = ids.unfold(0, _CASE.length + 1, 1)
+  start = time.monotonic()
   for _ in range(_STEPS):
     rows = windows[torch.randint(len(windows), [_CASE.batch])]
     optimizer.zero_grad()
@@ -35,6 +37,7 @@ def Train(model: nn.Module, ids: torch.Tensor) -> None:
     nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
     optimizer.step()
     schedule.step()
+  return time.monotonic() - start
 
 
 @torch.no_grad()
@@ -44,7 +47,7 @@ def Loss(model: nn.Module, ids: torch.Tensor) -> float:
   return torch.stack(losses).mean().item()
 
 
-def Main(file: str) -> None:
+def Main(file: str, variant: str) -> None:
   protocol.TuneAllocator()
   torch.set_flush_denormal(True)
   torch.manual_seed(0)
@@ -57,13 +60,11 @@ def Main(file: str) -> None:
       nn.init.normal_(
         layer.weight, std=0.02 / (2 * _CASE.layers if is_last else 1) ** 0.5
       )
-  start = time.monotonic()
-  Train(model, train)
-  seconds = time.monotonic() - start
+  seconds = Train(torch.compile(model) if variant == 'compiled' else model, train)
   print(
     json.dumps({'seconds': round(seconds, 2), 'dev loss': round(Loss(model, dev), 4)})
   )
 
 
 if __name__ == '__main__':
-  Main(sys.argv[1])
+  Main(*sys.argv[1:])

@@ -1,6 +1,7 @@
 """Replace: swaps layers for those of another class, and carries their weights over."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -87,7 +88,8 @@ class Replace(selecting.SelectingRewrite):
           f'{new.cls.__name__} lacks. List it in drop_fields to allow that.'
         )
     for name, value in p.Copy().fields.items():
-      new.Set(**{name: value(old) if inspect.isroutine(value) else value})
+      is_function = inspect.isroutine(value) or isinstance(value, functools.partial)
+      new.Set(**{name: value(old) if is_function else value})
     return new
 
   def Finish(self, root: core.BaseLayer) -> None:

@@ -60,6 +60,7 @@ class NanoGpt(model.SingleTaskModelParams):
       ),
       clip_gradient_norm_to_value=1.0,
     )
+    p.train.plan.lanes = 2  # The fastest on two cores. `lingo tune` tries the others.
     return p
 
 
@@ -78,6 +79,7 @@ class Fast(NanoGpt):
     attention.rope_tpl = layers.RotaryPositionalEmbeddingLayer.Params().Set(
       max_timescale=100
     )
+    p.train.plan.lanes = 1  # Two gain nothing in so short a run.
     p.train.Set(
       optimizer=optim.Muon.Params(),
       lr_schedule=optim.WarmupHoldDecaySchedule.Params().Set(

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -129,12 +131,17 @@ def test_replaces_chain_at_one_place_and_nest():
   )
 
 
-def test_lazy_fields_and_a_class_that_holds_the_old_one():
+def Width(old, factor=1.0):
+  return factor * old.params.output_dim
+
+
+@pytest.mark.parametrize('lazy', [Width, functools.partial(Width, factor=1.0)])
+def test_lazy_fields_and_a_class_that_holds_the_old_one(lazy):
   wrap = P(
     rewrites.Replace,
     select='ProjectionLayer',
     new_class=Wrapped,
-    fields={'bias_init': lambda old: float(old.params.output_dim)},
+    fields={'bias_init': lazy},
   )
   model = core.BuildModel(NET, [wrap])
   assert [fc.params.bias_init for fc in model.fc] == [6.0, 4.0]

@@ -23,9 +23,13 @@ def Check(model: live_model.LiveModel) -> None:
   """Refuses a mesh that does not fit the model, or the rest of the plan."""
   p, shape = model.task.params, sharding.Shape(model)
   plan, hook = p.train.plan, core.BaseLayer.PostTrainingStepUpdate
-  counts = ('replicas', 'lanes', 'microbatches')
-  clashes = [f'--{name}={plan.Get(name)}' for name in counts if plan.Get(name) > 1]
-  clashes += ['pipeline stages and placement'] * layout.IsPlaced(model)
+  for name in 'replicas', 'lanes', 'microbatches':
+    if plan.Get(name) > 1:
+      raise errors.ConfigError(
+        f'--mesh={plan.mesh} does not combine with --{name}={plan.Get(name)}. Give '
+        f'--{name}=1, or --mesh=none.'
+      )
+  clashes = ['pipeline stages and placement'] * layout.IsPlaced(model)
   clashes += ['task.train.plan.xla=True'] * bool(plan.xla)
   clashes += [
     f'the rewrite {r.cls.__name__}' for r in p.rewrites if issubclass(r.cls, _UNDONE)

@@ -26,6 +26,7 @@ def Elementwise(x, y, ids):
   yield from (fn(x, y) for fn in _BINARY)
   yield from (fn(x) for fn in (tf.math.is_finite, tf.math.is_nan, tf.math.is_inf))
   yield (x * x + 1) ** y[0]
+  yield tf.cast(1 - 0.9 ** tf.cast(tf.reduce_max(x), tf.float64), tf.float32)
   yield (x > 0) & (y > 0) | ~(x > y)
   yield tf.where(tf.reduce_all(x < 99), x, y) + tf.where(x[:, :1] > 0, y, 2.0)
   yield tf.compat.v1.where(x > 0, x, y)
