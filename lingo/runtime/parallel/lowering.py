@@ -17,6 +17,7 @@ from lingo.runtime.parallel import cutting, propagation
 _CALLS = ('PartitionedCall', 'StatefulPartitionedCall')
 _COPIES = ('Identity', 'IdentityN', 'StopGradient', 'EnsureShape', 'PreventGradient')
 _HARMLESS = ('Assert', 'If', 'PrintV2', 'ReadVariableOp')  # `If` guards assertions.
+_SELU_SLOPE, _SELU_DEPTH = 1.0507009873554805, 1.7580993408473768
 _MASKS = ('begin', 'end', 'ellipsis', 'new_axis', 'shrink_axis')
 _DTYPES = (tf.float32, tf.bfloat16, tf.float16, tf.int32, tf.int64, tf.bool)
 _LARGEST_FOLDED = 16
@@ -233,6 +234,10 @@ _RULES: dict[str, Any] = {
   'Pack': _Pack,
   'Pad': _Pad,
   'SoftplusGrad': lambda op, grad, x: grad * tf.sigmoid(x),
+  'EluGrad': lambda op, grad, y: grad * (tf.minimum(y, 0) + 1),
+  'SeluGrad': lambda op, grad, y: tf.where(
+    y < 0, grad * (y + _SELU_DEPTH), grad * _SELU_SLOPE
+  ),
   'Einsum': _Einsum,
   'SoftmaxCrossEntropyWithLogits': _Xent,
   'SparseSoftmaxCrossEntropyWithLogits': _SparseXent,

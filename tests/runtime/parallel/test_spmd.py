@@ -31,6 +31,10 @@ def Elementwise(x, y, ids):
   yield tf.where(tf.reduce_all(x < 99), x, y) + tf.where(x[:, :1] > 0, y, 2.0)
   yield tf.compat.v1.where(x > 0, x, y)
   yield tf.nn.bias_add(x, y[0, 0])
+  raw = tf.raw_ops  # Only some versions of TensorFlow use these for gradients.
+  yield tf.stop_gradient(raw.SoftplusGrad(gradients=x, features=y))
+  yield tf.stop_gradient(raw.EluGrad(gradients=x, outputs=y))
+  yield tf.stop_gradient(raw.SeluGrad(gradients=x, outputs=y))
 
 
 def Reductions(x, y, ids):
@@ -110,9 +114,7 @@ def test_ops_and_their_gradients_equal_one_device(cases, layouts):
 
 
 def test_those_cases_cover_every_op():
-  seen = (
-    {'SoftplusGrad'} if tf.__version__.startswith('2.20') else set()
-  )  # Unused there.
+  seen = set()
   for cases in Elementwise, Reductions, Moves:
     traced = tf.function(WithGradients(cases), autograph=False)
     graph = traced.get_concrete_function(*Arguments()).graph

@@ -191,7 +191,10 @@ def test_a_cluster_shares_batch_norm_shampoo_and_evaluation(tmp_path, start):
   assert Last(two, 'dev') == pytest.approx(Last(one, 'dev'), rel=1e-3)
   assert len(Records(two)) == len(Records(one))
   assert len(list(two.rglob('events.*'))) == len(list(one.rglob('events.*')))
-  assert 'is at step 6' in logs[0] and logs[1] == ''
+  native = (
+    r'.*(absl::InitializeLog|Started server).*\n'  # TensorFlow 2.20 writes these.
+  )
+  assert 'is at step 6' in logs[0] and re.sub(native, '', logs[1]) == ''
 
 
 @pytest.mark.parametrize('fault', [signal.SIGKILL, signal.SIGSTOP])
