@@ -20,12 +20,13 @@ import tensorflow as tf
 
 from lingo import errors
 from lingo.runtime.gradients import Mean
-from lingo.runtime.parallel import devices
+from lingo.runtime.parallel import devices, watchdog
 
 LOST = 75  # The exit status of a worker that has lost a peer: EX_TEMPFAIL.
 _STOP = 'workers that want to stop'
 _SAVE = 'workers that want to save'
 _BEAT_SECONDS = 0.5
+_DIED = 'has died or lost its connection'
 
 _log = logging.getLogger(__name__)
 
@@ -39,7 +40,6 @@ class Team:
 
   index, count = 0, 1
   task = '/job:localhost/replica:0/task:0'  # How the names of its devices start.
-  options: Any = None
 
   @property
   def is_chief(self) -> bool:
@@ -53,6 +53,10 @@ class Team:
 
   def Reduce(self, strategy: Any, per_replica: Any) -> tf.Tensor:
     return strategy.reduce('SUM', per_replica, axis=None)
+
+  def AllReduce(self, x: tf.Tensor, replica: int) -> tf.Tensor:
+    """Inside this replica's part of a step, returns the sum over all replicas."""
+    return tf.distribute.get_replica_context().all_reduce('SUM', x)
 
   def Sum(self, x: tf.Tensor) -> tf.Tensor:
     return x
@@ -89,13 +93,15 @@ class Cluster(Team):
   def __init__(self, strategy: Any, index: int, count: int) -> None:
     self._strategy, self.index, self.count = strategy, index, count
     self.task = strategy.extended.worker_devices[0].partition('/device:')[0]
+    self._replicas = len(strategy.extended.worker_devices)
+    self._watchdog = watchdog.Watchdog(self._replicas)
     self._vote = tf.Variable(0.0, trainable=False)
     self._has_agreed = False
     self._save_vote = tf.Variable(0.0, trainable=False)
     self._will_save = False
 
   def Strategy(self, replicas: int) -> Any:
-    if (found := len(self._strategy.extended.worker_devices)) != replicas:
+    if (found := self._replicas) != replicas:
       raise errors.ConfigError(
         f'Worker {self.index} has {found} devices, each of which is a replica. Give '
         f'--replicas={found}, or set CUDA_VISIBLE_DEVICES.'
@@ -103,15 +109,28 @@ class Cluster(Team):
     return self._strategy
 
   def Reduce(self, strategy: Any, per_replica: Any) -> tf.Tensor:
-    home = strategy.extended.worker_devices[0]
-    total = strategy.extended.reduce_to('SUM', per_replica, home, self.options)
-    return strategy.experimental_local_results(total)[0]
+    home, local = (
+      strategy.extended.worker_devices[0],
+      strategy.experimental_local_results,
+    )
+    return self._watchdog.Timed(
+      lambda: local(strategy.extended.reduce_to('SUM', per_replica, home))[0],
+      local(per_replica),
+    )
+
+  def AllReduce(self, x: tf.Tensor, replica: int) -> tf.Tensor:
+    def Exchange(x: tf.Tensor) -> tf.Tensor:
+      return self._watchdog.Timed(
+        lambda: Team.AllReduce(self, x, replica), x, replica % self._replicas
+      )
+
+    # The gradient of a sum is the sum of the gradients, which needs a deadline too.
+    return tf.custom_gradient(lambda x: (Exchange(x), Exchange))(x)
 
   def Sum(self, x: tf.Tensor) -> tf.Tensor:
-    local = len(self._strategy.extended.worker_devices)
     terms = self._strategy.experimental_distribute_values_from_function(
       lambda replica: (
-        tf.zeros_like(x) if replica.replica_id_in_sync_group % local else x
+        tf.zeros_like(x) if replica.replica_id_in_sync_group % self._replicas else x
       )
     )
     return self.Reduce(self._strategy, terms)
@@ -140,8 +159,8 @@ class Cluster(Team):
           failed.extend(np.flatnonzero(states[:, 1]))
           if failed or not states[:, 0].any():
             return
-      except tf.errors.OpError as e:  # The main thread may be busy for hours.
-        _Abandon(self._Describe(e))
+      except tf.errors.OpError:  # The main thread may be busy for hours.
+        _Abandon(self._Describe(_DIED))
 
     beats = threading.Thread(target=Beat, name='lingo-heartbeat', daemon=True)
     beats.start()
@@ -158,28 +177,23 @@ class Cluster(Team):
 
   @contextlib.contextmanager
   def Watching(self, stall_seconds: float) -> Iterator[None]:
-    self.options = tf.distribute.experimental.CommunicationOptions(
-      timeout_seconds=stall_seconds
+    stalled = self._Describe(
+      f'has stalled for {stall_seconds:g} s (task.train.plan.stall_seconds)'
     )
     self._has_agreed = False
     self._vote.assign(0.0)
     try:
-      yield
-    except tf.errors.OpError as e:
-      if 'collective' not in e.message.lower():
-        _ExitAtOnce(1)
-        raise
-      _ExitAtOnce(1)
-      raise LostWorker(self._Describe(e)) from None
+      with self._watchdog.Watching(stall_seconds, lambda: _Abandon(stalled)):
+        yield
     except Exception as e:
-      _ExitAtOnce(2 if isinstance(e, errors.UserError) else 1)
+      if isinstance(e, tf.errors.OpError) and 'collective' in e.message.lower():
+        _ExitAtOnce(LOST)
+        raise LostWorker(self._Describe(_DIED)) from None
+      status = 2 if isinstance(e, errors.UserError) else 1
+      _ExitAtOnce(LOST if isinstance(e, LostWorker) else status)
       raise
 
-  def _Describe(self, error: tf.errors.OpError) -> str:
-    what = 'has died or lost its connection'
-    if isinstance(error, tf.errors.DeadlineExceededError):
-      seconds = self.options.timeout_seconds
-      what = f'has stalled for {seconds:g} s (task.train.plan.stall_seconds)'
+  def _Describe(self, what: str) -> str:
     return (
       f'Worker {self.index} stops, since another worker {what}. Start all workers again '
       'to resume from the last checkpoint.'

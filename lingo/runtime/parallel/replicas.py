@@ -96,7 +96,9 @@ class Replicas(accumulation.Accumulation):
       for part in mine:
         with tf.control_dependencies(tf.nest.flatten(found)):
           is_real = bool(part.rows.size)
-          new = self._InLockstep(state, step, part if is_real else spare, is_real)
+          new = self._InLockstep(
+            state, step, part if is_real else spare, is_real, index
+          )
         found = [gradients.Combine([*found, new])]
     elif real := [part for part in mine if part.rows.size]:
       found = self._InLanes(state, step, real)
@@ -105,14 +107,16 @@ class Replicas(accumulation.Accumulation):
     return self._pack(found, self._team.Votes())
 
   def _InLockstep(
-    self, state: Tensors, step: tf.Tensor, part: accumulation.Part, is_real: bool
+    self,
+    state: Tensors,
+    step: tf.Tensor,
+    part: accumulation.Part,
+    is_real: bool,
+    index: int,
   ) -> Contribution:
     """One replica's rows then change the others' losses, so each loss is given its share
     of the whole before it is differentiated, not after."""
-    replica, graph = (
-      tf.distribute.get_replica_context(),
-      tf.compat.v1.get_default_graph(),
-    )
+    graph = tf.compat.v1.get_default_graph()
 
     def AllSum(x: tf.Tensor) -> tf.Tensor:
       if tf.compat.v1.get_default_graph() is not graph:
@@ -120,7 +124,7 @@ class Replicas(accumulation.Accumulation):
           f'{context.Current().layer} sums over replicas, which it cannot do under '
           'Outline or Expand, or inside a loop or branch.'
         )
-      return replica.all_reduce('SUM', x if is_real else x * 0, self._team.options)
+      return self._team.AllReduce(x if is_real else x * 0, index)
 
     def Share(weight: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
       total, count = tf.unstack(AllSum(tf.stack([weight, 1.0])))

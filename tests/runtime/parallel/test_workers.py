@@ -197,13 +197,23 @@ def test_a_cluster_shares_batch_norm_shampoo_and_evaluation(tmp_path, start):
   assert 'is at step 6' in logs[0] and re.sub(native, '', logs[1]) == ''
 
 
-@pytest.mark.parametrize('fault', [signal.SIGKILL, signal.SIGSTOP])
-def test_a_lost_worker_ends_a_cluster_with_a_message(tmp_path, start, fault):
+@pytest.mark.parametrize(
+  ('fault', 'model', 'cause'),
+  [
+    (signal.SIGKILL, 'toys.Line', 'has died'),
+    (signal.SIGSTOP, 'toys.Line', 'has stalled for 8 s'),
+    (signal.SIGSTOP, 'parallel_toys.NormedLine', 'has stalled for 8 s'),
+  ],
+)
+def test_a_lost_worker_ends_a_cluster_with_a_message(
+  tmp_path, start, fault, model, cause
+):
   changes = _LONG | {'task.train.max_steps': 10**6} | Plan(stall_seconds=8)
-  chief, other = Cluster(start, tmp_path / 'run', changes, 'toys.Line')
+  chief, other = Cluster(start, tmp_path / 'run', changes, model)
   WaitForStep(chief, tmp_path / 'run', 10)
   other.send_signal(fault)
-  assert 'Worker 0 stops, since another worker has' in Finish(chief, 1, seconds=60)
+  log = Finish(chief, os.EX_TEMPFAIL, seconds=60)
+  assert f'Worker 0 stops, since another worker {cause}' in log
 
 
 def test_a_failing_model_is_not_restarted(tmp_path, start):
