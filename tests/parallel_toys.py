@@ -6,7 +6,7 @@ import time
 import tensorflow as tf
 
 import toys
-from lingo import core, layers, model
+from lingo import core, layers, model, optim
 from lingo.params.lm import text as lm_text
 from lingo.params.mt import text
 from lingo.runtime import history
@@ -85,6 +85,31 @@ class Faulty(toys.Points):
 class FaultyLine(toys.Line):
   def Train(self):
     return Faulty.Params()
+
+
+class FaultyNormedLine(FaultyLine):
+  Task = Of(Normed)
+
+
+class SlowUpdate(optim.SGD):
+  """Each update takes $NAP seconds, as a large one does while XLA compiles it."""
+
+  def Update(self, values, grads, *args, **kwargs):
+    def Nap(x):
+      time.sleep(float(os.environ['NAP']))
+      return x
+
+    name, grad = next(iter(grads.items()))
+    late = tf.numpy_function(Nap, [grad], grad.dtype, stateful=False)
+    grads = dict(grads) | {name: tf.ensure_shape(late, grad.shape)}
+    return super().Update(values, grads, *args, **kwargs)
+
+
+class SlowLine(toys.Line):
+  def Task(self):
+    p = super().Task()
+    p.train.optimizer = SlowUpdate.Params()
+    return p
 
 
 class Lm(toys.Lm):

@@ -175,6 +175,8 @@ def Check(task: config.Params) -> None:
       raise errors.ConfigError(
         f'task.train.plan.{name} must be at least 1, and whole; got {value!r}.'
       )
+  if task.train.plan.stall_seconds in (None, math.inf):
+    raise errors.ConfigError('task.train.plan.stall_seconds must be a finite number.')
   MeshShape(task.train.plan.mesh)
   if task.train.plan.schedule not in ('1f1b', 'gpipe'):
     raise errors.ConfigError("task.train.plan.schedule must be '1f1b' or 'gpipe'.")

@@ -217,10 +217,12 @@ class Cluster(Team):
     self._will_save = metrics.pop(_SAVE) > 0
 
 
-def _Exit(status: int) -> NoReturn:
-  sys.stdout.flush()
-  sys.stderr.flush()
-  os._exit(status)
+def _Exit(status: int, message: str = '') -> NoReturn:
+  try:
+    print(message, end='', file=sys.stderr, flush=True)
+    sys.stdout.flush()
+  finally:  # A full disk or a closed pipe must not leave the job hanging.
+    os._exit(status)
 
 
 def _ExitAtOnce(status: int) -> None:
@@ -229,8 +231,7 @@ def _ExitAtOnce(status: int) -> None:
 
 
 def _Abandon(message: str) -> NoReturn:
-  print(f'Error: {message}', file=sys.stderr)
-  _Exit(LOST)
+  _Exit(LOST, f'Error: {message}\n')
 
 
 def Membership() -> tuple[int, int]:

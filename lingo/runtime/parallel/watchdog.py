@@ -34,14 +34,16 @@ class Watchdog:
     with tf.control_dependencies([started]):
       result = exchange()
     with tf.control_dependencies(tf.nest.flatten(result)):
-      count.assign_add(1, read_value=False)
-    return result
+      ended = count.assign_add(1, read_value=False)
+    # Or a worker with one thread may first run all that follows, as part of the exchange.
+    with tf.control_dependencies([ended]):
+      return tf.nest.map_structure(tf.identity, result)
 
   @contextlib.contextmanager
   def Watching(self, seconds: float, on_stall: Callable[[], object]) -> Iterator[None]:
     """A block in which an exchange that lasts `seconds` has a thread call `on_stall`."""
     done = threading.Event()
-    # Polls are counted, not the clock, so that a whole job may be suspended.
+    # Polls are counted, not the clock, so that this worker's own pauses do not count.
     limit = math.ceil(seconds / _MOST_POLL_SECONDS)
 
     def Watch() -> None:

@@ -70,6 +70,7 @@ def test_the_plan_is_recorded(tmp_path, cli):
   ('changes', 'message'),
   [
     (Plan(replicas=0), 'replicas must be at least 1'),
+    (Plan(stall_seconds='1e999'), 'stall_seconds must be a finite number'),
     (Plan(schedule='zigzag'), "'1f1b' or 'gpipe'"),
     (Plan(replicas=2, workers=2), '--replicas and --workers combine only on GPUs'),
     (Plan(replicas=2, stages=2), 'do not combine with --replicas=2'),

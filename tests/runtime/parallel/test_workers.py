@@ -42,14 +42,16 @@ def start(isolated):
   """Starts `lingo train`, with its messages in `process.log`."""
   started = []
 
-  def Start(logdir, changes=(), model=None, *flags, **env):
+  def Start(logdir, changes=(), model=None, *flags, stderr=None, **env):
     command = [*isolated, sys.executable, '-m', 'lingo', 'train', f'--logdir={logdir}']
     command += [f'--set={key}={value}' for key, value in dict(changes).items()]
     command += [f'--model={model}', *flags] if model else flags
     log = logdir.with_name(f'{len(started)}.log')
     env = os.environ | {'PYTHONPATH': str(pathlib.Path(toys.__file__).parent)} | env
     with log.open('w') as file:
-      started.append(subprocess.Popen(command, stdout=file, stderr=file, env=env))
+      started.append(
+        subprocess.Popen(command, stdout=file, stderr=stderr or file, env=env)
+      )
     started[-1].log = log
     return started[-1]
 
@@ -119,31 +121,32 @@ def test_a_mesh_across_processes_equals_one_device(tmp_path, texts, start, name,
   toys.AssertClose(toys.Weights(logdir), toys.Weights(tmp_path / 'one'), 1e-3)
 
 
-def test_a_killed_worker_and_an_interrupt_change_no_bit(tmp_path, start, undisturbed):
-  logdir = tmp_path / 'run'
-  job = start(logdir, _LONG, 'toys.Line', '--workers=2')
+def KillAndInterrupt(start, logdir, *flags):
+  """Kills a worker, then interrupts the restarted job. Returns the step it has saved."""
+  changes = _LONG | {'task.train.max_steps': 10**6}
+  job = start(logdir, changes, 'toys.Line', '--workers=2', *flags)
   WaitForStep(job, logdir, 20)
   os.kill(Workers(job)[1], signal.SIGKILL)
-  WaitForStep(job, logdir, 150)
+  WaitForStep(job, logdir, checkpoints.Steps(logdir / 'train')[-1] + 80)
   job.terminate()
-  log = Finish(job, 128 + signal.SIGTERM)
+  log, last = Finish(job, 128 + signal.SIGTERM), checkpoints.Steps(logdir / 'train')[-1]
   assert 'Worker 1 has died (Killed). Restarting all workers from step' in log
-  assert f'Step {checkpoints.Steps(logdir / "train")[-1]} is saved' in log
-  Finish(start(logdir))
+  assert f'Step {last} is saved' in log
+  return last
+
+
+def test_a_killed_worker_and_an_interrupt_change_no_bit(tmp_path, start):
+  logdir, undisturbed = tmp_path / 'run', tmp_path / 'undisturbed'
+  end = {'task.train.max_steps': KillAndInterrupt(start, logdir) + 20}
+  Finish(start(logdir, end))
+  Finish(start(undisturbed, _LONG | end, 'toys.Line', '--workers=2'))
   toys.AssertSameBits(toys.Saved(logdir), toys.Saved(undisturbed))
   assert Records(logdir) == Records(undisturbed)
 
 
 def test_a_mesh_survives_a_killed_worker_and_an_interrupt(tmp_path, start):
-  logdir, changes = tmp_path / 'run', _LONG | {'task.train.max_steps': 10**6}
-  job = start(logdir, changes, 'toys.Line', '--workers=2', '--mesh=data:2')
-  WaitForStep(job, logdir, 20)
-  os.kill(Workers(job)[1], signal.SIGKILL)
-  WaitForStep(job, logdir, 100)
-  job.terminate()
-  log, last = Finish(job, 128 + signal.SIGTERM), checkpoints.Steps(logdir / 'train')[-1]
-  assert 'Worker 1 has died (Killed). Restarting all workers from step' in log
-  assert f'Step {last} is saved' in log
+  logdir = tmp_path / 'run'
+  last = KillAndInterrupt(start, logdir, '--mesh=data:2')
   toys.Trained(tmp_path / 'one', _LONG | {'task.train.max_steps': last})
   toys.AssertClose(toys.Weights(logdir), toys.Weights(tmp_path / 'one'), 1e-4)
 
@@ -156,6 +159,12 @@ def test_a_stalled_worker_is_restarted(tmp_path, start, undisturbed):
   toys.AssertSameBits(toys.Saved(logdir), toys.Saved(undisturbed))
 
 
+def test_an_update_that_is_slow_for_all_is_no_stall(tmp_path, start):
+  changes = {'task.train.max_steps': 1} | Plan(workers=2, stall_seconds=8, xla=False)
+  log = Finish(start(tmp_path / 'run', changes, 'parallel_toys.SlowLine', NAP='10'))
+  assert 'is at step 1' in log and 'stalled' not in log
+
+
 @pytest.mark.parametrize('workers', [1, 3])
 def test_another_number_of_workers_resumes(tmp_path, start, undisturbed, workers):
   logdir = shutil.copytree(undisturbed, tmp_path / 'run')
@@ -166,12 +175,14 @@ def test_another_number_of_workers_resumes(tmp_path, start, undisturbed, workers
   assert Last(logdir, 'dev') == pytest.approx(Last(undisturbed, 'dev'), rel=1e-4)
 
 
-def Cluster(start, logdir, changes, model):
+def Cluster(start, logdir, changes, model, **options):
   with contextlib.ExitStack() as stack:
     held = [stack.enter_context(socket.create_server(('127.0.0.1', 0))) for _ in 'ab']
     jobs = {'worker': [f'127.0.0.1:{server.getsockname()[1]}' for server in held]}
   configs = ({'cluster': jobs, 'task': {'type': 'worker', 'index': i}} for i in (0, 1))
-  return [start(logdir, changes, model, TF_CONFIG=json.dumps(c)) for c in configs]
+  return [
+    start(logdir, changes, model, TF_CONFIG=json.dumps(c), **options) for c in configs
+  ]
 
 
 def test_a_cluster_shares_batch_norm_shampoo_and_evaluation(tmp_path, start):
@@ -197,23 +208,33 @@ def test_a_cluster_shares_batch_norm_shampoo_and_evaluation(tmp_path, start):
   assert 'is at step 6' in logs[0] and re.sub(native, '', logs[1]) == ''
 
 
-@pytest.mark.parametrize(
-  ('fault', 'model', 'cause'),
-  [
-    (signal.SIGKILL, 'toys.Line', 'has died'),
-    (signal.SIGSTOP, 'toys.Line', 'has stalled for 8 s'),
-    (signal.SIGSTOP, 'parallel_toys.NormedLine', 'has stalled for 8 s'),
-  ],
-)
-def test_a_lost_worker_ends_a_cluster_with_a_message(
-  tmp_path, start, fault, model, cause
-):
-  changes = _LONG | {'task.train.max_steps': 10**6} | Plan(stall_seconds=8)
-  chief, other = Cluster(start, tmp_path / 'run', changes, model)
+@pytest.mark.parametrize('fault', [signal.SIGKILL, signal.SIGSTOP])
+def test_a_lost_worker_ends_a_cluster_with_a_message(tmp_path, start, fault):
+  changes = _LONG | {'task.train.max_steps': 10**6} | Plan(stall_seconds=600)
+  chief, other = Cluster(start, tmp_path / 'run', changes, 'toys.Line')
   WaitForStep(chief, tmp_path / 'run', 10)
   other.send_signal(fault)
   log = Finish(chief, os.EX_TEMPFAIL, seconds=60)
-  assert f'Worker 0 stops, since another worker {cause}' in log
+  assert 'Worker 0 stops, since another worker has died or lost its connection' in log
+
+
+def StallingCluster(start, tmp_path, name, **options):
+  changes, marker = _LONG | Plan(stall_seconds=8), str(tmp_path / 'stalled')
+  model = f'parallel_toys.{name}'
+  return Cluster(start, tmp_path / 'run', changes, model, STALLED=marker, **options)
+
+
+def test_a_stall_in_batch_norm_ends_a_cluster_with_a_message(tmp_path, start):
+  chief, _ = StallingCluster(start, tmp_path, 'FaultyNormedLine')
+  log = Finish(chief, os.EX_TEMPFAIL)
+  assert 'Worker 0 stops, since another worker has stalled for 8 s' in log
+
+
+def test_a_stall_ends_a_cluster_whose_log_is_closed(tmp_path, start):
+  chief, _ = StallingCluster(start, tmp_path, 'FaultyLine', stderr=subprocess.PIPE)
+  WaitForStep(chief, tmp_path / 'run', 10)
+  chief.stderr.close()
+  Finish(chief, os.EX_TEMPFAIL, seconds=60)
 
 
 def test_a_failing_model_is_not_restarted(tmp_path, start):
