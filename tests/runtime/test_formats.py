@@ -3,12 +3,14 @@
 import json
 import pathlib
 import shutil
+import tarfile
 
 import pytest
 
 import lingo
 
 _FIXTURES = pathlib.Path(__file__).parents[1] / 'fixtures'
+_PROMISES = _FIXTURES.with_name('promises')
 # What the session that wrote them went on to compute, without a break.
 _EXPECTED = json.loads((_FIXTURES / 'expected-v1.json').read_text())
 
@@ -32,3 +34,29 @@ def test_a_version_1_export_loads():
     predictor.Predict('the cat', temperature=0, max_length=6)
     == _EXPECTED['continuation']
   )
+
+
+@pytest.mark.parametrize(
+  'archive', sorted(_PROMISES.glob('*.tar.xz')), ids=lambda path: path.name
+)
+def test_a_release_s_run_and_export_evaluate_predict_and_resume(archive, tmp_path):
+  with tarfile.open(archive) as stored:
+    stored.extractall(tmp_path, filter='data')
+  expected, data = (
+    json.loads((tmp_path / 'expected.json').read_text()),
+    tmp_path / 'data',
+  )
+  lines = [line.format(data=data) for line in expected['lines']]
+  # float16 rounds differently on each processor.
+  tolerance = 1e-2 if 'image' in archive.name else 1e-4
+  for folder in 'export', 'run':
+    found = lingo.Predictor(tmp_path / folder).Predict(lines, **expected['options'])
+    assert found == expected['predictions']
+  session = lingo.Session(logdir=tmp_path / 'run', datadir=data)
+  scores = session.Evaluate()
+  assert {k: scores[k] for k in expected['dev']} == pytest.approx(
+    expected['dev'], tolerance
+  )
+  session.Train(6)
+  losses = [record['loss'] for record in session.History()]
+  assert losses == pytest.approx(expected['losses'], tolerance)
