@@ -1,9 +1,14 @@
 """The errors that lingo raises, and how a command reports them."""
 
 import difflib
+import errno
 import importlib
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+__all__ = ['ConfigError', 'DataError', 'RunError', 'UserError']
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class UserError(Exception):
@@ -30,11 +35,18 @@ class RunError(RuntimeError):
   """A run that could not go on. A command prints it and exits with status 1."""
 
 
-def DiskFull(path: object, cause: object) -> RunError:
+def CannotWrite(path: object, cause: OSError) -> Exception:
+  if cause.errno not in DISK_FULL:
+    return UserError(f'Cannot write {path} ({cause.strerror}).')
   return RunError(
-    f'Cannot write {path}: {cause}. Is the disk full? Earlier checkpoints are whole: make '
-    'room, and run the command again to resume.'
+    f'Cannot write {path}: {cause.strerror}. Is the disk full? What was there before is '
+    'whole: make room, and run the command again.'
   )
+
+
+def Listed(items: Sequence[str], most: int = 5) -> str:
+  more = f'; and {len(items) - most} more' if len(items) > most else ''
+  return '; '.join(items[:most]) + more
 
 
 def Suggest(name: str, known: Iterable[str], most_listed: int = 12) -> str:

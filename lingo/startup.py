@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import errno
 import gc
 import logging
 import os
@@ -162,9 +161,7 @@ def RunCommand(command: Callable[[], int | None]) -> int:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 141
   except OSError as e:
-    if e.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if e.errno not in errors.DISK_FULL:
       raise
-    print(
-      f'Error: {errors.DiskFull(e.filename or "a file", e.strerror)}', file=sys.stderr
-    )
+    print(f'Error: {errors.CannotWrite(e.filename or "a file", e)}', file=sys.stderr)
     return 1

@@ -7,7 +7,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from lingo import startup
+from lingo import fs, startup
 
 _TOKENIZERS = {
   'wpm': 'WpmTokenizer',
@@ -29,7 +29,7 @@ def Run(args: argparse.Namespace) -> None:
     for line in record.Texts()
   )
   p = getattr(text, _TOKENIZERS[args.type]).Params().Set(vocab_size=args.vocab_size)
-  with files.Publishing(args.out) as draft:
+  with fs.Publishing(args.out) as draft:
     draft.write_bytes(p.Instantiate().Learn(lines))
   print(f'Wrote {args.out}', file=sys.stderr)
 

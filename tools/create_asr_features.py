@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lingo import errors, startup
+from lingo import errors, fs, startup
 
 _PROGRESS_SECONDS = 5
 
@@ -49,7 +49,6 @@ def _Example(uttid: str, transcript: str, frames: Any, sample_rate: int) -> byte
 def Run(args: argparse.Namespace) -> None:
   import tensorflow as tf
 
-  from lingo.data import files
   from lingo.tasks.asr import audio, corpus, log_mel
 
   count = args.num_shards
@@ -70,7 +69,7 @@ def Run(args: argparse.Namespace) -> None:
     writers = {}
     for shard in range(count) if args.shard_id is None else [args.shard_id]:
       draft = stack.enter_context(
-        files.Publishing(f'{args.out}-{shard:05d}-of-{count:05d}')
+        fs.Publishing(f'{args.out}-{shard:05d}-of-{count:05d}')
       )
       writers[shard] = stack.enter_context(tf.io.TFRecordWriter(str(draft)))
     for name, read in corpus.Members(args.input):

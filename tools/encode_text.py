@@ -14,7 +14,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from lingo import errors, startup
+from lingo import errors, fs, startup
 
 
 def _Load(path: str) -> Any:
@@ -66,7 +66,6 @@ def Run(args: argparse.Namespace) -> None:
   if args.format == 'tfrecord' and not args.out:
     raise errors.UserError('--format=tfrecord needs --out.')
   startup.ImportTensorFlow()
-  from lingo.data import files
 
   tokenizer = _Load(args.vocab)
   show = tokenizer.IdToPiece if args.format == 'pieces' else str
@@ -77,7 +76,7 @@ def Run(args: argparse.Namespace) -> None:
   if not args.out:
     sys.stdout.writelines(lines)
     return
-  with files.Publishing(args.out) as draft:
+  with fs.Publishing(args.out) as draft:
     if args.format == 'tfrecord':
       _WriteRecords(str(draft), _Rows(args), tokenizer, args.out.endswith('.gz'))
     else:

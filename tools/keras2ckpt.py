@@ -5,15 +5,13 @@ python -m lingo.tools.keras2ckpt --dataset=mnist --out=data/mnist
 
 import argparse
 import os
-import pathlib
 import sys
-import tempfile
 import zipfile
 from collections.abc import Sequence
 
 import numpy as np
 
-from lingo import errors, startup
+from lingo import errors, fs, startup
 
 _KERAS = ('mnist', 'fashion_mnist', 'cifar10', 'cifar100')
 _KEYS = ('x_train', 'y_train', 'x_test', 'y_test')
@@ -82,22 +80,15 @@ def _Read(source: str) -> dict[str, np.ndarray]:
 def Run(args: argparse.Namespace) -> None:
   startup.ImportTensorFlow()
   from lingo import core
-  from lingo.runtime import files
 
-  out = files.LocalPath(args.out, 'A checkpoint')
+  out = fs.LocalPath(args.out, 'A checkpoint')
   if out.is_dir():
     raise errors.ConfigError(
       f'--out is a prefix, such as {out / "data"}, not a folder.'
     )
   arrays = _Read(args.dataset)
-  try:
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix='.', dir=out.parent) as folder:
-      core.WriteNpArrays(os.path.join(folder, out.name), core.NestedMap(arrays))
-      for file in sorted(pathlib.Path(folder).iterdir()):  # The index comes last.
-        file.replace(out.parent / file.name)
-  except OSError as e:
-    raise errors.UserError(f'Cannot write {out} ({e.strerror}).') from None
+  with fs.Publishing(out) as draft:
+    core.WriteNpArrays(draft, core.NestedMap(arrays))
   for name, array in arrays.items():
     print(f'{name} {array.dtype}{list(array.shape)}')
 

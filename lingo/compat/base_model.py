@@ -16,7 +16,7 @@ class SingleTaskModel(config.Configurable):
     cls, task_params: config.InstantiableParams | None = None
   ) -> config.InstantiableParams:
     p = super().Params()
-    p.Define('task', task_params, 'The task.')
+    p.Define('task', task_params, 'The model, with its training.')
     p.Define('input', None, "The input. Default: the task's.")
     return p
 

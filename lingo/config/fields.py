@@ -49,6 +49,7 @@ class Field:
 
   history: Every assignment, the definition first.
   path: Where the field stood in the experiment, once that is known. Copies keep it.
+  formerly: In a 1-tuple, its value for runs from before it existed, if not the default.
   """
 
   name: str
@@ -56,6 +57,7 @@ class Field:
   help: str
   history: tuple[Origin, ...]
   path: str = ''
+  formerly: tuple[Any, ...] = ()
 
   @property
   def default(self) -> Any:

@@ -98,7 +98,9 @@ class Params:
     """Returns a deep copy, which is never frozen."""
     other = object.__new__(type(self))
     copied = {
-      name: fields.Field(name, _CopyValue(f.value), f.help, f.history, f.path)
+      name: fields.Field(
+        name, _CopyValue(f.value), f.help, f.history, f.path, f.formerly
+      )
       for name, f in self._fields.items()
     }
     other.__dict__.update(_fields=copied, _frozen=False)
@@ -293,6 +295,11 @@ def Diff(a: Params, b: Params) -> dict[str, tuple[str | None, str | None]]:
   left, right = ({k: text.Format(v) for k, v in Leaves(p).items()} for p in (a, b))
   pairs = {k: (left.get(k), right.get(k)) for k in sorted(left.keys() | right.keys())}
   return {k: pair for k, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def Formerly(params: Params, name: str, value: Any) -> None:
+  """Says that runs stored before the field `name` existed behaved as with `value`."""
+  params._Field(name).formerly = (value,)
 
 
 def SetByFlag(params: Params, path: str, value: Any, flag: str) -> None:

@@ -114,11 +114,23 @@ def _LoadParams(
     params = default.Copy()
   else:
     params = params_lib.Params()
+  for name, field in params_lib.FieldsOf(params).items():
+    if field.formerly and name not in stored:
+      setattr(params, name, field.formerly[0])
   for name, data in stored.items():
     if name not in params:
       params.Define(name, None, 'Defined by the experiment.')
     setattr(params, name, FromJson(data, resolve, params.Get(name)))
   return params
+
+
+def KeepFormerDefaults(new: params_lib.Params, old: params_lib.Params) -> None:
+  """Makes `new`, which is to continue a run stored as `old`, behave as that began."""
+  before = dict(params_lib.AllFields(old))
+  for path, field in params_lib.AllFields(new):
+    is_untouched = field.formerly and len(field.history) == 1
+    if is_untouched and path in before and before[path].value == field.formerly[0]:
+      field.value = field.formerly[0]
 
 
 def UserSources(data: Any) -> dict[str, str]:

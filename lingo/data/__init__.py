@@ -17,6 +17,7 @@ from lingo.data.lingvo_inputs import (
 )
 from lingo.data.record_input import RecordInput
 from lingo.data.records import Record
+from lingo.data.splits import FindSplit
 from lingo.data.step_sources import CrossBatchMixingDataSource, CurriculumDataSource
 from lingo.data.tf_sources import (
   CustomTFDatasetTransform,
@@ -40,6 +41,7 @@ __all__ = [
   'DataSource',
   'Delivery',
   'Feature',
+  'FindSplit',
   'PrefixedDataSource',
   'PrefixedDataSourceWrapper',
   'Record',

@@ -78,6 +78,9 @@ class BaseInputGenerator(core.BaseLayer):
   `GetGlobalStep()` and `random_seed`. To read files, subclass `RecordInput` instead.
   """
 
+  # Fields that are accepted, and have no effect.
+  _UNNEEDED: tuple[str, ...] = ('params_init', 'fprop_dtype', 'skip_lp_regularization')
+
   @classmethod
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
@@ -95,6 +98,11 @@ class BaseInputGenerator(core.BaseLayer):
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
     self._built_for_eval = super().do_eval
+    usual = self.Params()
+    if tuned := [
+      k for k in self._UNNEEDED if repr(params.Get(k)) != repr(usual.Get(k))
+    ]:
+      _log.info('Not needed by an input, and so ignored: %s.', ', '.join(tuned))
     self._feeds: list[base_source.Feed] = []
     self.datasource: Any = None
     if (source := self._SourceParams()) is not None:

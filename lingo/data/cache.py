@@ -8,16 +8,14 @@ import contextlib
 import itertools
 import json
 import math
-import os
 import pathlib
-import shutil
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, BinaryIO
 
 import filelock
 import numpy as np
 
-from lingo import errors
+from lingo import errors, fs
 from lingo.data import features as features_lib
 from lingo.data import files
 
@@ -83,26 +81,23 @@ def OpenTable(
   folder = root / key
   with contextlib.suppress(OSError, ValueError, KeyError):
     return Table(folder, features)
-  draft = root / f'{key}.draft'
+  lock = filelock.FileLock(root / f'{key}.lock')
   try:
-    with filelock.FileLock(root / f'{key}.lock'):
-      with contextlib.suppress(OSError, ValueError, KeyError):
-        return Table(folder, features)  # Another process has made it meanwhile.
-      for stale in (draft, folder):
-        shutil.rmtree(stale, ignore_errors=True)
-      draft.mkdir()
-      try:
-        counts: dict[str, int] = {}
-        _Write(draft, features, convert(counts))
-        sizes = {path.name: path.stat().st_size for path in draft.iterdir()}
-        (draft / 'meta.json').write_text(json.dumps({'sizes': sizes, 'counts': counts}))
-        draft.rename(folder)
-      finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    lock.acquire()
   except OSError as e:
-    if e.filename and not str(e.filename).startswith(str(root)):
-      raise  # The conversion's own.
     raise files.CacheError(root, e) from e
+  try:
+    with contextlib.suppress(OSError, ValueError, KeyError):
+      return Table(folder, features)  # Another process has made it meanwhile.
+    fs.RemoveDrafts(root, key)
+    with fs.Publishing(folder, lambda _, e: files.CacheError(root, e)) as draft:
+      draft.mkdir()
+      counts: dict[str, int] = {}
+      _Write(draft, features, convert(counts))
+      sizes = {path.name: path.stat().st_size for path in draft.iterdir()}
+      (draft / 'meta.json').write_text(json.dumps({'sizes': sizes, 'counts': counts}))
+  finally:
+    lock.release()
   return Table(folder, features)
 
 
@@ -114,11 +109,9 @@ def _Map(path: pathlib.Path, dtype: Any, shape: tuple[int, ...]) -> np.ndarray:
 
 def _Write(folder: pathlib.Path, features: Features, rows: Rows) -> None:
   with contextlib.ExitStack() as stack:
-    opened: list[BinaryIO] = []
 
     def Open(name: str) -> BinaryIO:
-      opened.append(stack.enter_context(open(folder / name, 'wb')))
-      return opened[-1]
+      return stack.enter_context(open(folder / name, 'wb'))
 
     origins = Open('origins')
     columns = [
@@ -132,9 +125,6 @@ def _Write(folder: pathlib.Path, features: Features, rows: Rows) -> None:
       written = sum(c.Write([row[0][c.name] for row in chunk]) for c in columns)
       # Few examples at a time if they are large, as audio and images are.
       size = min(_BUFFERED_EXAMPLES, 1 + _BUFFERED_VALUES * len(chunk) // (written + 1))
-    for file in opened:
-      file.flush()
-      os.fsync(file.fileno())
 
 
 class _ColumnWriter:

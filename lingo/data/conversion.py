@@ -8,6 +8,8 @@ import logging
 import marshal
 import os
 import pathlib
+import sys
+import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -15,32 +17,35 @@ from lingo import errors
 from lingo.data import cache, examples, files, records
 from lingo.data import features as features_lib
 
-_READING_CODE = (
-  'conversion',
-  'delimited',
-  'formats',
-  'idx',
-  'records',
-  '../text/lines',
-  '../text/wpm',
-)
 _LARGE = 50 << 20  # Bytes that take long enough to deserve a notice.
 
 _log = logging.getLogger(__name__)
 
 
+def _Imports(module: types.ModuleType, found: dict[Any, None]) -> dict[Any, None]:
+  """Adds `module`, and the modules of reading code that it imports at any depth."""
+  found[module] = None
+  for other in filter(inspect.ismodule, vars(module).values()):
+    if other not in found and other.__name__.startswith(('lingo.data.', 'lingo.text.')):
+      _Imports(other, found)
+  return found
+
+
 def CodeDigest(*classes: type) -> str:
   """Returns a digest of the code behind these classes, so that an edit ends a cache."""
-  here = pathlib.Path(__file__).parent
   digest = hashlib.sha256()
-  paths = [here / f'{name}.py' for name in _READING_CODE]
+  paths = [
+    pathlib.Path(inspect.getfile(m)) for m in _Imports(sys.modules[__name__], {})
+  ]
   for cls in (base for leaf in classes for base in leaf.__mro__):
     digest.update(cls.__qualname__.encode())
     if cls.__module__.startswith(('lingo.core', 'lingo.config', 'builtins')):
       continue
     with contextlib.suppress(TypeError, OSError):
       if (path := pathlib.Path(inspect.getfile(cls))).is_file():
-        paths.append(path)
+        module = inspect.getmodule(cls)
+        modules = _Imports(module, {}) if module else {}
+        paths += [path, *(pathlib.Path(inspect.getfile(m)) for m in modules)]
         continue
     for member in filter(inspect.isfunction, vars(cls).values()):  # From a notebook.
       digest.update(marshal.dumps(member.__code__, 2))

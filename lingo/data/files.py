@@ -6,9 +6,7 @@ import glob
 import hashlib
 import os
 import pathlib
-import secrets
 import time
-from collections.abc import Iterator
 
 from lingo import cache, errors
 
@@ -131,25 +129,6 @@ def SplitType(pattern: str) -> tuple[str, str]:
   return (file_type, rest) if colon and file_type in FILE_TYPES else ('', pattern)
 
 
-@contextlib.contextmanager
-def Publishing(path: str | os.PathLike) -> Iterator[pathlib.Path]:
-  """Yields a path to write, which becomes `path` only if the block succeeds."""
-  final = pathlib.Path(path).absolute()
-  draft = final.with_name(f'.{final.name}.{secrets.token_hex(4)}')
-  try:
-    final.parent.mkdir(parents=True, exist_ok=True)
-    draft.touch()
-    yield draft
-    with draft.open('rb+') as file:
-      os.fsync(file.fileno())
-    draft.replace(final)
-  except OSError as e:
-    raise errors.UserError(f'Cannot write {path} ({e.strerror}).') from e
-  finally:
-    with contextlib.suppress(OSError):
-      draft.unlink()
-
-
 def CacheDir(name: str) -> pathlib.Path:
   """Returns a folder of the cache, creating it."""
   folder = cache.Root() / name
@@ -160,7 +139,7 @@ def CacheDir(name: str) -> pathlib.Path:
   return folder
 
 
-def CacheError(folder: pathlib.Path, cause: OSError) -> errors.UserError:
+def CacheError(folder: object, cause: OSError) -> errors.UserError:
   return errors.UserError(
     f'Cannot write to the cache {folder} ({cause.strerror}). Set LINGO_CACHE to a '
     'folder that has room.'

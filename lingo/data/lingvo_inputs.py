@@ -1,6 +1,5 @@
 """Lingvo's other base classes for input generators."""
 
-import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,11 +19,11 @@ _NATIVE_READER_FIELDS = {
   'flush_every_n': 0,
 }
 
-_log = logging.getLogger(__name__)
-
 
 class BaseInputGeneratorFromFiles(base_input.BaseInputGenerator):
   """A subclass writes `_DataSourceFromFilePattern`."""
+
+  _UNNEEDED = (*base_input.BaseInputGenerator._UNNEEDED, *_NATIVE_READER_FIELDS)
 
   @classmethod
   def Params(cls) -> config.InstantiableParams:
@@ -33,12 +32,6 @@ class BaseInputGeneratorFromFiles(base_input.BaseInputGenerator):
     for name, default in _NATIVE_READER_FIELDS.items():
       p.Define(name, default, "Tunes Lingvo's native reader; lingo does not need it.")
     return p
-
-  def __init__(self, params: config.InstantiableParams) -> None:
-    super().__init__(params)
-    tuned = [k for k, v in _NATIVE_READER_FIELDS.items() if self.params.Get(k) != v]
-    if tuned:
-      _log.info("Not needed without Lingvo's native reader: %s.", ', '.join(tuned))
 
   def _SourceParams(self) -> config.InstantiableParams | None:
     p = self.params
@@ -135,10 +128,10 @@ class BaseTinyDatasetInput(record_input.RecordInput):
     p = super().Params()
     p.Define('ckpt', None, 'The prefix of a checkpoint of arrays, or an .npz file.')
     p.Define('data', 'x_train', 'The name of the array of inputs.')
-    p.Define('data_dtype', tf.uint8, 'Its dtype.')
+    p.Define('data_dtype', tf.uint8, 'The dtype of the stored examples.')
     p.Define('data_shape', (0, 0, 0), 'The shape of one input.')
     p.Define('label', 'y_train', 'The name of the array of labels.')
-    p.Define('label_dtype', tf.uint8, 'Its dtype.')
+    p.Define('label_dtype', tf.uint8, 'The dtype of the stored labels.')
     p.Define('repeat', True, 'If not, GetPreprocessedInputBatch ends after one epoch.')
     return p
 

@@ -110,7 +110,7 @@ class TFDatasetPrefetch(TFDatasetTransform):
   @classmethod
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
-    p.Define('buffer_size', 1, 'How many.')
+    p.Define('buffer_size', 1, 'How many batches are made ahead.')
     return p
 
   def Transform(self, dataset: tf.data.Dataset) -> tf.data.Dataset:

@@ -28,7 +28,7 @@ class LConvLayer(core.BaseLayer):
   @classmethod
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
-    p.Define('input_dim', 0, 'D.')
+    p.Define('input_dim', 0, 'The width of its inputs.')
     p.Define('kernel_size', 0, 'The length of the depthwise filters.')
     p.Define('is_causal', False, 'Whether the convolution sees no later step.')
     p.Define('conv_activation', 'SWISH', 'The activation after the norm.')
@@ -87,12 +87,16 @@ class ConformerLayer(core.BaseLayer):
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
     feed_forward = blocks.TransformerFeedForwardLayer.Params
-    p.Define('input_dim', 0, 'D.')
+    p.Define('input_dim', 0, 'The width of its inputs.')
     p.Define('dropout_prob', None, "If set, both of the attention's dropout rates.")
     p.Define('is_causal', False, 'Whether attention and convolution see no later step.')
     p.Define('layer_order', 'mhsa_before_conv', f'One of {", ".join(_ORDERS)}.')
     p.Define('fflayer_start_tpl', feed_forward(), 'The first feed-forward, or None.')
-    p.Define('trans_atten_tpl', blocks.TransformerAttentionLayer.Params(), 'Attention.')
+    p.Define(
+      'trans_atten_tpl',
+      blocks.TransformerAttentionLayer.Params(),
+      'The self-attention block.',
+    )
     p.Define('lconv_tpl', LConvLayer.Params(), 'The convolution module.')
     p.Define('fflayer_end_tpl', feed_forward(), 'The last feed-forward, or None.')
     p.Define('final_ln_tpl', LayerNorm.Params(), 'The norm of the output.')

@@ -94,7 +94,7 @@ class DepthwiseConv1DLayer(core.BaseLayer):
   @classmethod
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
-    p.Define('input_dim', 0, 'D.')
+    p.Define('input_dim', 0, 'The width of its inputs.')
     p.Define('kernel_size', 0, 'The length of a filter.')
     p.Define('is_causal', False, 'Whether a step sees no later one.')
     return p

@@ -28,7 +28,7 @@ class MoeFeedForwardLayer(FeedForwardBlock):
   @classmethod
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
-    p.Define('num_experts', 8, 'E.')
+    p.Define('num_experts', 8, 'How many experts there are.')
     p.Define(
       'capacity_factor', 1.25, "An expert's slots in training, over an even share."
     )

@@ -27,7 +27,7 @@ class PoolingLayer(core.BaseLayer):
     p = super().Params()
     p.Define('window_shape', (0, 0), 'Along time and width.')
     p.Define('window_stride', (0, 0), 'Along time and width.')
-    p.Define('pooling_type', 'MAX', 'MAX or AVG.')
+    p.Define('pooling_type', 'MAX', 'How values are pooled: MAX or AVG.')
     p.Define('padding_algorithm', 'SAME', 'SAME, or VALID for whole windows only.')
     return p
 
@@ -81,7 +81,7 @@ class GlobalPoolingLayer(core.BaseLayer):
   @classmethod
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
-    p.Define('pooling_type', 'MAX', 'MAX or AVG.')
+    p.Define('pooling_type', 'MAX', 'How values are pooled: MAX or AVG.')
     return p
 
   def __init__(self, params: config.InstantiableParams) -> None:

@@ -99,7 +99,7 @@ class FRNN(core.BaseLayer):
   @classmethod
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
-    p.Define('cell', LSTMCellSimple.Params(), 'The cell.')
+    p.Define('cell', LSTMCellSimple.Params(), 'What runs at each time step.')
     p.Define('reverse', False, 'Whether it runs from the last step to the first.')
     p.Define('packed_input', False, 'Whether each segment starts from `state0`.')
     return p

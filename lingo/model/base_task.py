@@ -43,7 +43,7 @@ class BaseTask(core.BaseLayer):
     p.Define('encoder', None, 'For a subclass to build.')
     p.Define('decoder', None, 'For a subclass to build.')
     p.Define('rewrites', [], 'Params of rewrites, which change how the model runs.')
-    p.Define('train', settings.TrainParams(), 'Training.')
+    p.Define('train', settings.TrainParams(), 'How the task is trained.')
     p.Define('eval', settings.EvalParams(), 'Evaluation and decoding.')
     return p
 

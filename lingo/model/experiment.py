@@ -45,7 +45,7 @@ class SingleTaskModelParams:
   def Model(self) -> config.Params:
     """Returns the root of the config, at which overrides start."""
     p = config.Params()
-    p.Define('task', self.Task(), 'The task.')
+    p.Define('task', self.Task(), 'The model, with its training.')
     p.Define('input', None, 'The training input.')
     return p
 

@@ -28,7 +28,7 @@ class CompositeOptimizer(base.Optimizer):
     """Returns an entry for `groups`."""
     p = config.Params()
     p.Define('select', select, 'Selectors of the weights in this group.')
-    p.Define('optimizer', optimizer, 'Trains them.')
+    p.Define('optimizer', optimizer, 'The optimizer of the selected weights.')
     p.Define('lr_scale', lr_scale, 'Multiplies their learning rate.')
     return p
 

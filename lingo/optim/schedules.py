@@ -67,7 +67,7 @@ class Constant(BaseSchedule):
   @classmethod
   def Params(cls) -> InstantiableParams:
     p = super().Params()
-    p.Define('value', 1.0, 'The value.')
+    p.Define('value', 1.0, 'The factor at every step.')
     return p
 
   def _Value(self, step: tf.Tensor) -> tf.Tensor:

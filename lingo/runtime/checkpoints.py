@@ -149,7 +149,9 @@ def Write(prefix: pathlib.Path, checkpoint: Checkpoint) -> None:
     for leftover in prefix.parent.glob('.partial-*'):
       leftover.unlink()
     cause = e.strerror if isinstance(e, OSError) else e.message.rpartition('; ')[2]
-    raise errors.DiskFull(prefix, str(cause).split(' [Op:')[0]) from None
+    raise errors.CannotWrite(
+      prefix, OSError(28, str(cause).split(' [Op:')[0])
+    ) from None
 
 
 def WritePointer(folder: pathlib.Path) -> None:

@@ -110,7 +110,7 @@ class History:
       with self._writers[folder].as_default():  # It flushes at the end of the block.
         yield
     except tf.errors.ResourceExhaustedError:
-      raise errors.DiskFull(path, 'there is no space left') from None
+      raise errors.CannotWrite(path, OSError(28, 'there is no space left')) from None
 
   def Sync(self) -> None:
     if self._run.metrics.exists():

@@ -1,5 +1,6 @@
 """A config together with its run directory: what every command starts from."""
 
+import contextlib
 import dataclasses
 import logging
 import os
@@ -8,7 +9,7 @@ from typing import Any
 
 from lingo import config, core, errors
 from lingo.config import overrides as overrides_lib
-from lingo.config import registry
+from lingo.config import registry, stored
 from lingo.model import experiment as experiment_lib
 from lingo.model import stages as stages_lib
 from lingo.runtime import checkpoints, history, live_model, run_directory, warm_start
@@ -75,6 +76,9 @@ class Run:
       model = model or info.experiment
       self.config = experiment_lib.ResolveExperiment(model, overrides, info.datadir)
       info.experiment = _NameOf(model)
+      if checkpoints.Steps(self.directory.train):
+        with contextlib.suppress(errors.UserError):
+          stored.KeepFormerDefaults(self.config, self.directory.ReadConfig())
     given = [*info.overrides, *map(str, overrides)]
     info.overrides = list({text.partition('=')[0]: text for text in given}.values())
     self._inputs: dict[str, Any] = {}

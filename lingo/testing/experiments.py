@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import importlib
 import inspect
 import math
 import os
@@ -28,6 +29,11 @@ _MOST_PARAMETERS = 20_000_000
 _ROWS, _STEPS = 4, 4
 _LOSS_TOLERANCE = 5e-4
 _MOST_LINES_SHOWN = 30
+_LINGO = tuple(
+  os.path.join(folder, '')
+  for name in ('lingo', 'lingo.tasks')
+  for folder in importlib.import_module(name).__path__
+)
 
 Sections = dict[str, list[str]]
 
@@ -56,14 +62,17 @@ def CheckExperiment(
   cls = config.GetClass(model) if isinstance(model, str) else model
   name = registry.KeyOf(cls)
   path = pathlib.Path(folder, f'{name}.txt')
-  sections, task = _Record(
-    experiment.ResolveExperiment(cls, overrides_lib.Collect(overrides))
-  )
+  p = experiment.ResolveExperiment(cls, overrides_lib.Collect(overrides))
+  sections, task = _Record(p)
   if not path.is_file():
     problems = ['It is missing.']
   else:
     try:
-      problems = _Compare(_Parse(path.read_text('utf-8-sig')), sections, task)
+      golden = _Parse(path.read_text('utf-8-sig'))
+      lines = (
+        sections['config'] if update else _LessNewFields(p, golden.get('config', []))
+      )
+      problems = _Compare(golden, sections | {'config': lines}, task)
     except (ValueError, TypeError) as e:
       problems = [f'It cannot be read: {e}']
   if problems and not update:
@@ -108,6 +117,19 @@ def _ConfigLines(p: config.Params) -> list[str]:
     if not field or fields.get(f'input.{field[1]}') != value:
       lines.append(f'{key} : {value}')
   return lines
+
+
+def _LessNewFields(p: config.Params, golden: list[str]) -> list[str]:
+  """The config's lines, but for fields at their default that lingo has gained since."""
+  known = {line.partition(' : ')[0] for line in golden}
+  owners, gained = {key.rpartition('.')[0] for key in known}, set()
+  for path, field in params_lib.AllFields(p):  # Parents come first.
+    listed = known & {path, re.sub(r'^datasets\.\w+', 'input', path)}
+    is_default = len(field.history) == 1 and field.history[0].file.startswith(_LINGO)
+    if is_default and not listed and path.rpartition('.')[0] in owners:
+      gained.add(path)
+      owners.add(path)
+  return [line for line in _ConfigLines(p) if line.partition(' : ')[0] not in gained]
 
 
 def _Text(value: Any) -> str:

@@ -2,11 +2,10 @@
 
 import os
 import pathlib
-import shutil
 
 from absl import flags
 
-from lingo import errors
+from lingo import errors, fs
 
 HELP = 'Rewrites the golden values that are missing or differ. Refused in CI.'
 HINT = 'If that is intended, run again with --update_goldens and review the diff.'
@@ -31,16 +30,5 @@ def IsUpdating() -> bool:
 
 
 def Write(path: pathlib.Path, content: bytes) -> None:
-  """Replaces a file whole or not at all, keeping its mode and any link to it."""
-  path = path.resolve()
-  draft = path.with_name(f'.{path.name}.{os.getpid()}')
-  try:
-    path.parent.mkdir(parents=True, exist_ok=True)
+  with fs.Publishing(path) as draft:
     draft.write_bytes(content)
-    if path.exists():
-      shutil.copymode(path, draft)
-    draft.replace(path)
-  except OSError as e:
-    if draft.exists():
-      draft.unlink()
-    raise errors.UserError(f'Cannot write {path} ({e.strerror}).') from e

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from lingo import config, errors
+from lingo import config, errors, fs
 from lingo.core import context
 
 LinesFn = Callable[[], Iterable[str]]
@@ -224,17 +224,12 @@ class FileTokenizer(BaseTokenizer, Generic[_Vocabulary]):
       content = path.read_bytes()
     else:
       content = self.Learn(lines_fn())
-    if self._asset:
-      self._asset.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=self._asset and self._asset.parent) as folder:
-      draft = pathlib.Path(folder, 'draft')
-      with draft.open('wb') as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+    with (
+      tempfile.TemporaryDirectory() as scratch,
+      fs.Publishing(self._asset or pathlib.Path(scratch, 'vocab')) as draft,
+    ):
+      draft.write_bytes(content)
       self._Adopt(draft)
-      if self._asset:
-        draft.replace(self._asset)
 
   def _Adopt(self, path: pathlib.Path) -> _Vocabulary:
     if not path.is_file():

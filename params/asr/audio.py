@@ -1,7 +1,6 @@
 """Recognisers for one's own recordings."""
 
-from lingo import config, layers, model, optim
-from lingo.data import splits
+from lingo import config, data, layers, model, optim
 from lingo.tasks import asr
 
 
@@ -25,7 +24,7 @@ class Conformer(model.SingleTaskModelParams):
   EVAL_STEPS = 500
 
   def _Input(self, split: str) -> config.InstantiableParams | None:
-    source = splits.FindSplit(self.datadir, split, ['.csv', '.tsv'])
+    source = data.FindSplit(self.datadir, split, ['.csv', '.tsv'])
     if source is None:
       return None
     p = asr.SpeechInput.Params().Set(

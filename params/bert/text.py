@@ -3,8 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from lingo import config, errors, model, optim, rewrites
-from lingo.data import splits
+from lingo import config, data, errors, model, optim, rewrites
 from lingo.tasks import bert, pretrained
 
 
@@ -32,7 +31,7 @@ class _FineTune(model.SingleTaskModelParams):
   def _Input(
     self, p: config.InstantiableParams, split: str, endings: list[str]
   ) -> config.InstantiableParams | None:
-    source = splits.FindSplit(self.datadir, split, endings, any_name=True)
+    source = data.FindSplit(self.datadir, split, endings, any_name=True)
     return source and p.Set(
       file_datasource=source,
       tokenizer=pretrained.TokenizerParams(self.PRETRAINED),

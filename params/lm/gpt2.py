@@ -1,7 +1,6 @@
 """GPT-2, fine-tuned on one's own text."""
 
-from lingo import config, errors, model, optim, rewrites
-from lingo.data import splits
+from lingo import config, data, errors, model, optim, rewrites
 from lingo.tasks import lm, pretrained
 
 
@@ -18,7 +17,7 @@ class FineTune(model.SingleTaskModelParams):
   SCHEDULE_STEPS = 300
 
   def _Split(self, split: str) -> config.InstantiableParams | None:
-    source = splits.FindSplit(self.datadir, split, ['.txt'], any_name=True)
+    source = data.FindSplit(self.datadir, split, ['.txt'], any_name=True)
     return source and lm.PackedTextInput.Params().Set(
       file_datasource=source,
       tokenizer=pretrained.TokenizerParams(self.PRETRAINED),

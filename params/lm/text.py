@@ -1,7 +1,6 @@
 """Language models for a folder of one's own text."""
 
-from lingo import config, core, layers, model, optim, text
-from lingo.data import splits
+from lingo import config, core, data, layers, model, optim, text
 from lingo.tasks import lm
 
 
@@ -29,7 +28,7 @@ class Tiny(model.SingleTaskModelParams):
     )
 
   def _Split(self, split: str) -> config.InstantiableParams | None:
-    source = splits.FindSplit(self.datadir, split, ['.txt'])
+    source = data.FindSplit(self.datadir, split, ['.txt'])
     return source and self._Input(source)
 
   def Train(self) -> config.InstantiableParams | None:

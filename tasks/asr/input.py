@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from lingo import config, core, data, errors, text
+from lingo import config, core, data, errors, fs, text
 from lingo.data import files, records
 from lingo.tasks.asr import audio, corpus, log_mel
 
@@ -175,7 +175,7 @@ class SpeechInput(data.RecordInput):
       'mean': mean.tolist(),
       'deviation': deviation.tolist(),
     }
-    with files.Publishing(self._statistics_file) as draft:
+    with fs.Publishing(self._statistics_file) as draft:
       draft.write_text(json.dumps(content))
 
   def Statistics(self) -> tuple[Any, Any]:

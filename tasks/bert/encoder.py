@@ -19,13 +19,15 @@ class Encoder(core.BaseLayer):
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
     p.Define('vocab_size', 0, 'The number of ids.')
-    p.Define('model_dim', 0, 'D.')
+    p.Define('model_dim', 0, 'The width of the embeddings and the layers.')
     p.Define('max_length', 512, 'The number of positions.')
     p.Define('num_token_types', 2, 'How many texts a row can tell apart.')
     p.Define('input_dropout_prob', 0.0, 'The dropout rate of the embeddings.')
     p.Define('emb', layers.SimpleEmbeddingLayer.Params(), 'The token embedding.')
     p.Define('ln_tpl', layers.LayerNorm.Params(), 'The norm of the embeddings.')
-    p.Define('stack', layers.StackedTransformerLayers.Params(), 'The layers.')
+    p.Define(
+      'stack', layers.StackedTransformerLayers.Params(), 'The Transformer layers.'
+    )
     return p
 
   def __init__(self, params: config.InstantiableParams) -> None:

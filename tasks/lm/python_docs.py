@@ -27,7 +27,7 @@ import sysconfig
 import warnings
 from collections.abc import Iterable, Iterator
 
-from lingo import cache, config, data, errors
+from lingo import cache, config, data, errors, fs
 from lingo.data import base_source, files
 
 _KINDS = ('prose', 'code')
@@ -86,7 +86,7 @@ def _Write(folder: pathlib.Path) -> None:
   if not prose or not code:
     raise errors.DataError(f'This Python has no source files in {library}.')
   for kind, lines in zip(_KINDS, (prose, code), strict=True):
-    with files.Publishing(folder / kind) as draft:
+    with fs.Publishing(folder / kind) as draft:
       draft.write_bytes('\n'.join([*lines, '']).encode(errors='replace'))
 
 

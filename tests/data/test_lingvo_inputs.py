@@ -73,7 +73,7 @@ def test_a_pipeline_from_a_file_pattern(tmp_path, caplog):
     file_buffer_size=1,
   )
   generator = p.Instantiate()
-  assert 'native reader: file_buffer_size' in caplog.text
+  assert 'ignored: file_buffer_size' in caplog.text
   generator.Fit()
   assert [b.text.tolist() for b in Take(generator, 2, 1)] == [[b'c'], [b'a', b'b']]
   for _ in range(2):

@@ -21,13 +21,13 @@ class _ResidualBlock(core.BaseLayer):
   @classmethod
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
-    p.Define('input_dim', 0, 'D.')
+    p.Define('input_dim', 0, 'The width of its inputs.')
     p.Define('residual_dropout_prob', 0.0, "The dropout rate of the branch's output.")
     p.Define(
       'pre_layer_norm', True, 'Whether the norm precedes the branch, or the sum.'
     )
     p.Define('add_skip_connection', True, 'Whether the input is added to the output.')
-    p.Define('ln_tpl', LayerNorm.Params(), 'The norm.')
+    p.Define('ln_tpl', LayerNorm.Params(), 'The norm before or after the block.')
     return p
 
   def _CreateNormAndDropout(self, name: str, output_dim: int) -> None:
@@ -59,7 +59,7 @@ class TransformerAttentionLayer(_ResidualBlock):
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
     p.Define('hidden_dim', 0, 'N·H. Default: D.')
-    p.Define('num_heads', 8, 'N.')
+    p.Define('num_heads', 8, 'How many attention heads there are.')
     p.Define('is_masked', False, 'Whether later steps are hidden.')
     p.Define('atten_dropout_prob', 0.0, 'The dropout rate of attention probabilities.')
     p.Define('add_unnormalized_input', True, 'Whether the skip adds x, not norm(x).')

@@ -14,9 +14,9 @@ class MultiHeadedProjectionLayer(core.BaseLayer):
   @classmethod
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
-    p.Define('input_dim', 0, 'D.')
-    p.Define('num_heads', 0, 'N.')
-    p.Define('dim_per_head', 0, 'H.')
+    p.Define('input_dim', 0, 'The width of its inputs.')
+    p.Define('num_heads', 0, 'How many attention heads there are.')
+    p.Define('dim_per_head', 0, 'The width of each head.')
     p.Define('is_output_projection', False, 'Whether it maps from the heads.')
     p.Define('use_bias', True, 'Whether to add a bias.')
     return p

@@ -18,9 +18,9 @@ class MultiHeadedAttention(core.BaseLayer):
   @classmethod
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
-    p.Define('input_dim', 0, 'D.')
-    p.Define('hidden_dim', 0, 'N·H.')
-    p.Define('num_heads', 1, 'N.')
+    p.Define('input_dim', 0, 'The width of its inputs.')
+    p.Define('hidden_dim', 0, 'The width of all heads together.')
+    p.Define('num_heads', 1, 'How many attention heads there are.')
     p.Define('output_dim', None, 'The width of the output. Default: D.')
     p.Define('dim_per_head', None, 'H. Default: hidden_dim / num_heads.')
     p.Define('use_bias', True, 'Whether the projections have biases.')

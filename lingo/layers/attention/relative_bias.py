@@ -14,7 +14,7 @@ class RelativeBiasLayer(core.BaseLayer):
   @classmethod
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
-    p.Define('num_heads', 0, 'N.')
+    p.Define('num_heads', 0, 'How many attention heads there are.')
     p.Define('num_buckets', 32, 'How many biases a head has.')
     p.Define('max_distance', 128, 'Greater distances share the last bucket.')
     p.Define('bidirectional', False, 'Whether later keys have half of the buckets.')

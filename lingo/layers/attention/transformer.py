@@ -20,7 +20,7 @@ class TransformerLayer(core.BaseLayer):
     p = super().Params()
     atten = blocks.TransformerAttentionLayer.Params()
     fflayer = blocks.TransformerFeedForwardLayer.Params().Set(hidden_dim=2048)
-    p.Define('input_dim', 0, 'D.')
+    p.Define('input_dim', 0, 'The width of its inputs.')
     p.Define('output_dim', 0, 'The width of the output. Default: D.')
     p.Define('num_heads', None, "If set, takes the place of the templates' num_heads.")
     p.Define('has_aux_atten', False, 'Whether there is cross-attention.')
@@ -150,14 +150,14 @@ class StackedTransformerLayers(core.BaseLayer):
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
     p.Define('num_layers', 0, 'The number of layers.')
-    p.Define('mdl_dim', 0, 'D.')
+    p.Define('mdl_dim', 0, 'The width of its inputs and outputs.')
     p.Define('hidden_dim', 0, 'The width inside the feed-forward blocks.')
-    p.Define('num_atten_heads', 0, 'N.')
+    p.Define('num_atten_heads', 0, 'How many attention heads each layer has.')
     p.Define('dropout_prob', None, 'If set, all four dropout rates of each layer.')
     p.Define('has_aux_atten', False, 'Whether the layers have cross-attention.')
     p.Define('mask_self_atten', False, 'Whether self-attention is causal.')
     p.Define('final_layer_norm', False, 'Whether a norm follows the last layer.')
-    p.Define('layernorm_tpl', LayerNorm.Params(), 'That norm.')
+    p.Define('layernorm_tpl', LayerNorm.Params(), 'The norm after the last layer.')
     p.Define(
       'transformer_layer_params_tpl',
       TransformerLayer.Params(),
