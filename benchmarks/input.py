@@ -71,10 +71,10 @@ def Wait(shared: pathlib.Path) -> None:
     with tempfile.TemporaryDirectory() as logdir:
       session = runtime.Session(model, logdir, datadir=shared / 'tinyshakespeare')
       session.Train(max_steps=10)  # Compiling would make the wait look smaller.
-      trainer: Any = session._trainer
-      waited, start = trainer.input_wait, time.perf_counter()
+      loop: Any = session._trainer.loop
+      waited, start = loop.input_wait, time.perf_counter()
       session.Train(max_steps=10 + _TIMED_STEPS)
-      share = (trainer.input_wait - waited) / (time.perf_counter() - start)
+      share = (loop.input_wait - waited) / (time.perf_counter() - start)
     print(f'{model}: waits for input {share:.2%} of {_TIMED_STEPS} steps', flush=True)
 
 

@@ -18,7 +18,9 @@ startup.TuneProcess()
 from lingo import layers, optim  # noqa: E402
 from lingo.config import overrides  # noqa: E402
 from lingo.model import experiment, stages  # noqa: E402
-from lingo.runtime import live_model, probe, step  # noqa: E402
+from lingo.runtime.analysis import probe  # noqa: E402
+from lingo.runtime.parallel import train_step  # noqa: E402
+from lingo.runtime.state import live_model  # noqa: E402
 
 _SIZES = {'MODEL_DIM': 128, 'SEQ_LEN': 128, 'BATCH_SIZE': 8, 'DROPOUT': 0.1}
 _CASES = {
@@ -56,17 +58,17 @@ def Main():
   if args.sliced:
     return Sliced()
   model, batch = Build({'NUM_LAYERS': 1})
-  step.TrainStep(model)(0, batch)  # No case pays for starting the compiler.
+  train_step.TrainStep(model)(0, batch)  # No case pays for starting the compiler.
   steps, first, memory = {}, {}, {}
   for name in args.cases:
     model, batch = Build({'NUM_LAYERS': args.layers} | _CASES[name])
-    steps[name] = step.TrainStep(model)
+    steps[name] = train_step.TrainStep(model)
     first[name] = Timed(steps[name], 0, batch)
     memory[name] = probe.Pass(model, batch, xla=True).Memory().temporary
   times = {name: [] for name in steps}
   for now in range(1, args.steps + 1):  # In turn, so that noise falls on all alike.
-    for name, train_step in steps.items():
-      times[name].append(Timed(train_step, now, batch))
+    for name, step in steps.items():
+      times[name].append(Timed(step, now, batch))
   later = {
     k: [statistics.median(x) for x in zip(*v, strict=True)] for k, v in times.items()
   }

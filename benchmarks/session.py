@@ -26,28 +26,26 @@ def Overhead(folder: pathlib.Path, steps: int = 1000, turn: int = 5) -> dict:
   lingo.TuneProcess()
   import tensorflow as tf
 
+  from lingo import runtime
+
   session = lingo.Session(
     'lm.text.Tiny', folder / 'run', datadir=folder, overrides=_QUIET
   )
   session.Train(2)
-  trainer = session._trainer
-  batch = next(
-    session._run.TrainInput(trainer.position.model.stage).TrainBatches()
-  ).batch
-  inputs = trainer._step.Inputs(0, batch).Transform(tf.convert_to_tensor).Flatten()
-  bare, log_step = [], trainer._LogStep
+  step, bare = session._trainer.loop.step, []
+  batch = next(session.task.input_generator.TrainBatches()).batch
+  inputs = step.Inputs(0, batch).Transform(tf.convert_to_tensor).Flatten()
 
-  def LogAndTakeTurn(metrics: dict) -> None:
-    log_step(metrics)
-    if trainer.position.step % turn == 0:
-      start = time.perf_counter()
-      for _ in range(turn):
-        trainer._step.function.last(*inputs).numpy()
-      bare.append(time.perf_counter() - start)
+  class TakeTurns(runtime.Hook):
+    def AfterStep(self, training: runtime.Training) -> None:
+      if training.step % turn == 0:
+        start = time.perf_counter()
+        for _ in range(turn):
+          step.function.last(*inputs).numpy()
+        bare.append(time.perf_counter() - start)
 
-  trainer._LogStep = LogAndTakeTurn
   start = time.perf_counter()
-  session.Train(session.step + steps)
+  session.Train(session.step + steps, hooks=[TakeTurns()])
   whole = time.perf_counter() - start - sum(bare)
   start = time.perf_counter()
   session.Train(session.step + 1)

@@ -23,7 +23,7 @@ startup.ImportTensorFlow()
 
 from lingo import data  # noqa: E402
 from lingo.params.lm import text  # noqa: E402
-from lingo.runtime import checkpoints, history  # noqa: E402
+from lingo.runtime.storage import checkpoints, history  # noqa: E402
 
 _STEPS_PER_FAULT = 40
 _OTHER_FAULTS = ['SIGTERM', 'SIGINT', 'truncate', 'flip', 'move']

@@ -3,6 +3,8 @@
 import difflib
 import errno
 import importlib
+import sys
+import traceback
 import types
 from collections.abc import Iterable, Sequence
 
@@ -42,6 +44,42 @@ def CannotWrite(path: object, cause: OSError) -> Exception:
     f'Cannot write {path}: {cause.strerror}. Is the disk full? What was there before is '
     'whole: make room, and run the command again.'
   )
+
+
+def ForUsers(error: Exception) -> Exception:
+  """Puts a refusal by the system into words."""
+  if isinstance(error, MemoryError):
+    return RunError(
+      'There is not enough memory. These need less: a smaller batch, --microbatches=N, '
+      '--recompute=SELECTOR, --precision=bf16-o2; to decode, a smaller --batch_size or '
+      "--beam_size. `lingo inspect` shows the model's own size."
+    )
+  if not isinstance(error, OSError):
+    return error
+  if error.errno in DISK_FULL:
+    return CannotWrite(error.filename or 'a file', error)
+  where = UserLine(error)
+  if error.filename is None:
+    return RunError(f'{error}{where}')
+  return UserError(f'{error.filename}: {error.strerror}{where}.')
+
+
+def UserLine(error: BaseException) -> str:
+  """Returns ' (file:line)' for the last of the user's lines that `error` came through."""
+  where = ''
+  for frame, line in traceback.walk_tb(error.__traceback__):
+    package = frame.f_globals.get('__name__', '').partition('.')[0]
+    if package not in ('lingo', 'tensorflow', 'numpy', *sys.stdlib_module_names):
+      where = f' ({frame.f_code.co_filename}:{line})'
+  return where
+
+
+def RequireAtMost(name: str, value: float, most: int) -> None:
+  """Refuses a size so far beyond real use that trying it would only hang."""
+  if value > most:
+    raise ConfigError(
+      f'{name} is {value:,}, and the most that lingo takes is {most:,}.'
+    )
 
 
 def Listed(items: Sequence[str], most: int = 5) -> str:

@@ -91,6 +91,11 @@ def WriteText(path: PathLike, text: str) -> None:
     draft.write_text(text, encoding='utf-8', errors='backslashreplace')
 
 
+def ScratchFolder(folder: pathlib.Path, name: str) -> pathlib.Path:
+  """Names a place in `folder` that `RemoveDrafts` clears."""
+  return folder / f'{_PARTIAL}{name}'
+
+
 def RemoveDrafts(folder: pathlib.Path, name: str = '') -> None:
   """Clears what killed writers of `name`, or of anything, left. The caller has the lock."""
   for draft in folder.glob(f'{_PARTIAL}{glob.escape(name)}*'):

@@ -6,8 +6,11 @@ import gc
 import logging
 import os
 import platform
+import signal
 import sys
 import tempfile
+import threading
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -131,7 +134,13 @@ class _StderrHandler(logging.Handler):
 
   def emit(self, record: logging.LogRecord) -> None:
     prefix = 'Warning: ' if record.levelno >= logging.WARNING else ''
-    print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+    _Say(prefix + record.getMessage())
+
+
+def _Say(text: str) -> None:
+  """A closed or full standard error must not end a run, which may have yet to save."""
+  with contextlib.suppress(OSError, ValueError):
+    print(text, file=sys.stderr, flush=True)
 
 
 def ShowLog() -> None:
@@ -145,23 +154,43 @@ def ShowLog() -> None:
     )
 
 
+@contextlib.contextmanager
+def _QuittingInImports() -> Iterator[None]:
+  """Libraries turn a Ctrl-C during their import into other errors, or swallow it."""
+
+  def Interrupt(number: int, frame: Any) -> None:
+    if any(
+      'importlib._bootstrap' in f.f_code.co_filename
+      for f, _ in traceback.walk_stack(frame)
+    ):
+      os._exit(128 + number)
+    raise KeyboardInterrupt
+
+  is_main = threading.current_thread() is threading.main_thread()
+  if not (is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler):
+    yield
+    return
+  signal.signal(signal.SIGINT, Interrupt)
+  try:
+    yield
+  finally:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 def RunCommand(command: Callable[[], int | None]) -> int:
   """Runs the body of a command and returns its exit status."""
   ShowLog()
   try:
-    status = command() or 0
+    with _QuittingInImports():
+      status = command() or 0
     sys.stdout.flush()
     return status
-  except (errors.UserError, errors.RunError) as e:
-    print('\n'.join([f'Error: {e}', *getattr(e, '__notes__', [])]), file=sys.stderr)
-    return 2 if isinstance(e, errors.UserError) else 1
   except KeyboardInterrupt:
     return 130
   except BrokenPipeError:  # The reader, such as `head`, has seen enough.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 141
-  except OSError as e:
-    if e.errno not in errors.DISK_FULL:
-      raise
-    print(f'Error: {errors.CannotWrite(e.filename or "a file", e)}', file=sys.stderr)
-    return 1
+  except (errors.UserError, errors.RunError, OSError, MemoryError) as e:
+    error = errors.ForUsers(e)
+    _Say('\n'.join([f'Error: {error}', *getattr(e, '__notes__', [])]))
+    return 2 if isinstance(error, errors.UserError) else 1

@@ -41,7 +41,7 @@ _FIXED: dict[str, tuple[tuple[str, ...], str]] = {
   'model_task_name': (('',), 'An experiment has one task: drop the flag.'),
   'use_eager': (
     ('false', '0'),
-    'Steps are traced; to debug, call task.FProp directly.',
+    'Steps are traced; to debug, use `lingo train --eager`.',
   ),
   'enable_asserts': (('true', '1'), 'Shape checks are always on: drop the flag.'),
   'enable_check_numerics': (('true', '1'), 'Every step is checked: drop the flag.'),
@@ -161,14 +161,14 @@ def _Overrides(args: argparse.Namespace) -> list[overrides_lib.Override]:
 def _Inspect(mode: str, p: Any, assets: Any) -> None:
   from lingo import config
   from lingo.model import experiment, stages
-  from lingo.runtime import inspection, live_model
+  from lingo.runtime.state import live_model, sizes
 
   with config.UseAssets(assets):
     model = live_model.LiveModel(stages.ResolveStages(p)[-1])
   if mode == 'inspect_params':
     print(p.ToText(), end='')
   elif mode == 'inspect_model':
-    print(inspection.VariableTable(model), end='')
+    print(sizes.VariableTable(model), end='')
   else:
     decodes = model.task.Decode.__qualname__ != 'BaseTask.Decode'
     print(

@@ -9,7 +9,7 @@ import toys
 from lingo import core, layers, model, optim
 from lingo.params.lm import text as lm_text
 from lingo.params.mt import text
-from lingo.runtime import history
+from lingo.runtime.storage import history
 
 GROWTH = [
   model.Stage(3),

@@ -5,11 +5,13 @@ import pathlib
 import sys
 from collections.abc import Sequence
 
-from lingo import errors, startup
+from lingo import errors, fs, startup
 
 
 def _List(args: argparse.Namespace) -> None:
-  from lingo.runtime import checkpoints, history, inspection, run_directory
+  from lingo.core import arrays
+  from lingo.runtime import tables
+  from lingo.runtime.storage import checkpoints, history, run_directory
 
   run = run_directory.RunDirectory(args.logdir)
   run.ReadInfo()
@@ -18,8 +20,11 @@ def _List(args: argparse.Namespace) -> None:
   for step in checkpoints.Steps(run.train):
     prefix = checkpoints.Prefix(run.train, step)
     try:
-      stage = str(checkpoints.Read(prefix).stage)
-    except errors.DataError:
+      found = checkpoints.Open(prefix)
+      for tensor in found.tensors.values():
+        tensor.read()
+      stage = str(found.stage)
+    except arrays.DamagedError:
       stage = 'damaged'
     size = sum(f.stat().st_size for f in run.train.glob(f'{prefix.name}.*'))
     scores = [
@@ -29,13 +34,14 @@ def _List(args: argparse.Namespace) -> None:
       if r['step'] == step and isinstance(value, float) and name != 'seconds'
     ]
     rows.append((step, stage, size, ', '.join(scores)))
-  print(inspection.Table([('step', 'stage', 'bytes', 'scores'), *rows]), end='')
+  print(tables.Table([('step', 'stage', 'bytes', 'scores'), *rows]), end='')
 
 
 def _Average(args: argparse.Namespace) -> None:
   import tensorflow as tf
 
-  from lingo.runtime import checkpoints, files, run_directory
+  from lingo.runtime.state import saved as saved_lib
+  from lingo.runtime.storage import assets, checkpoints, run_directory
 
   run = run_directory.RunDirectory(args.logdir)
   saved = checkpoints.Steps(run.train)
@@ -44,7 +50,7 @@ def _Average(args: argparse.Namespace) -> None:
     raise errors.UserError(
       f'{args.logdir} has checkpoints of these steps only: {saved}.'
     )
-  out = files.LocalPath(args.out, '--out')
+  out = fs.LocalPath(args.out, '--out')
   if pathlib.Path(f'{out}.index').exists() or out.is_dir():
     raise errors.UserError(
       f'{out} exists. --out takes a new prefix, such as run/average.'
@@ -52,18 +58,24 @@ def _Average(args: argparse.Namespace) -> None:
   totals: dict[str, tf.Tensor] = {}
   stages: set[int] = set()
   for step in steps:
-    last = checkpoints.Read(checkpoints.Prefix(run.train, step))
+    last = run.OpenCheckpoint(step)
     if len(stages := stages | {last.stage}) > 1:
       raise errors.UserError(f'The steps {steps} belong to different stages.')
-    weights = last.Weights(averaged=True)
+    weights = saved_lib.StateOf(last).ExactWeights(averaged=True)
     for key, value in weights.items():
       if value.dtype.is_floating:
-        totals[key] = totals.get(key, 0) + tf.cast(value, tf.float64)
+        totals[key] = totals.get(key, 0) + tf.cast(value.read(), tf.float64)
   weights |= {
     k: tf.cast(total / len(steps), weights[k].dtype) for k, total in totals.items()
   }
-  checkpoints.Write(out, checkpoints.Checkpoint(last.step, weights, last.state))
+  notes = last.notes | {'assets': assets.TrainedWith(last)}
+  checkpoints.Write(out, checkpoints.Checkpoint(last.step, weights, notes))
   print(f'Averaged the steps {steps}. Use it with --checkpoint={args.out}')
+
+
+def _Run(args: argparse.Namespace) -> None:
+  startup.ImportTensorFlow()
+  args.run(args)
 
 
 def Main(argv: Sequence[str] | None = None) -> int:
@@ -80,8 +92,7 @@ def Main(argv: Sequence[str] | None = None) -> int:
   average.add_argument('--last', type=int, default=5, help='how many of the newest (5)')
   average.add_argument('--steps', type=int, nargs='+', help='these steps instead')
   args = parser.parse_args(argv)
-  startup.ImportTensorFlow()
-  return startup.RunCommand(lambda: args.run(args))
+  return startup.RunCommand(lambda: _Run(args))
 
 
 if __name__ == '__main__':

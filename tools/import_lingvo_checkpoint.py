@@ -10,7 +10,7 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from lingo import errors, startup
+from lingo import errors, fs, startup
 
 _AVERAGE = '/ExponentialMovingAverage'
 
@@ -19,9 +19,9 @@ _log = logging.getLogger('lingo.tools')
 
 def _Prefix(path: str) -> str:
   """Lingvo's `checkpoint` file holds absolute paths, so go by the files' names."""
-  from lingo.runtime import checkpoints, files
+  from lingo.runtime.storage import checkpoints
 
-  local = files.LocalPath(path, 'A checkpoint')
+  local = fs.LocalPath(path, 'A checkpoint')
   if not local.is_dir():
     return re.sub(r'\.(index|meta|data-\d+-of-\d+)$', '', str(local))
   folder = local / 'train' if (local / 'train').is_dir() else local
@@ -53,11 +53,10 @@ def _Renamed(
 
 def _Match(weights: Mapping[str, Any], args: argparse.Namespace) -> dict[str, Any]:
   """Returns the saved value of each weight, by path."""
-  from lingo.core import arrays
-  from lingo.runtime import live_model
+  from lingo.core import arrays, loading
 
   prefix = _Prefix(args.checkpoint)
-  specs = arrays.ListBundle(prefix)
+  specs = arrays.OpenBundle(prefix)
   if not (saved := [name for name in specs if name.endswith('/var')]):
     raise errors.DataError(
       f"{prefix} has no variable named like 'task/layer/w/var'. Lingvo writes such names "
@@ -71,34 +70,31 @@ def _Match(weights: Mapping[str, Any], args: argparse.Namespace) -> dict[str, An
       "Lingvo's evaluator would read this checkpoint's averages, as --ema does."
     )
   names = _Renamed(saved, [w.name for w in weights.values()], args.rename)
-  by_name = {new: specs[old] for new, old in names.items()}
-  keys, problems = {}, []
-  for path, weight in weights.items():
-    if problem := live_model.Mismatch(weight, weight.name, by_name):
-      problems.append(problem)
-    else:
-      old = names[weight.name]
-      keys[path] = old + _AVERAGE if args.ema and old + _AVERAGE in specs else old
-  used = {weight.name for weight in weights.values()}
-  unused = [
-    f'{old} is not in the model' for new, old in names.items() if new not in used
-  ]
-  report = '. '.join(live_model.Listed(items) for items in (problems, unused) if items)
-  if report and not (args.allow_partial and keys):
-    raise errors.ConfigError(
-      f'{prefix} does not fit the model: {report}. Use --rename, or --allow_partial.'
-    )
-  if report:
-    _log.warning(f'Not imported: {report}.')
-  tensors = arrays.ReadBundle(prefix, keys.values())
-  return {path: tensors[key] for path, key in keys.items()}
+  suffix = _AVERAGE if args.ema else ''
+  source = {new: specs.get(old + suffix, specs[old]) for new, old in names.items()}
+  wanted, fix = (
+    {k: w.name for k, w in weights.items()},
+    'Use --rename, or --allow_partial.',
+  )
+  unused = [old for new, old in names.items() if new not in set(wanted.values())]
+  extra = f'Not in the model: {errors.Listed(unused)}. ' if unused else ''
+  found = loading.Match(
+    weights, source, prefix, extra + fix, names=wanted, partial=args.allow_partial
+  )
+  if unused and not args.allow_partial:
+    raise errors.ConfigError(f'{prefix} does not fit the model. {extra}{fix}')
+  if unused:
+    _log.warning(extra)
+  return found
 
 
 def Run(args: argparse.Namespace) -> None:
   startup.ImportTensorFlow()
   from lingo.config import overrides
-  from lingo.runtime import checkpoints, preparation
   from lingo.runtime import run as run_lib
+  from lingo.runtime.state.train_state import TrainState
+  from lingo.runtime.storage import checkpoints
+  from lingo.runtime.train import preparation
 
   run = run_lib.Run(args.logdir, args.model, overrides.Collect(args.set), args.datadir)
   if checkpoints.Steps(run.directory.train):
@@ -107,15 +103,12 @@ def Run(args: argparse.Namespace) -> None:
     )
   weights = run.Build(run.stages[0]).weights
   imported = _Match(weights, args)
-  values = {k: w.initial_value() for k, w in weights.items() if k not in imported}
-  prefix = checkpoints.Prefix(run.directory.train, 0)
   with run.directory.Locked():
     preparation.Prepare(run, allow_changes=False)
-    position = run.Load(
-      checkpoints.Checkpoint(0, values | imported, {}), training=False
-    )
-    checkpoints.Write(prefix, position.ToCheckpoint())
-    checkpoints.WritePointer(prefix.parent)
+    model = run.Build(run.stages[0])
+    model.Load(TrainState.OfWeights(model.InitialWeights() | imported), training=False)
+    position = run_lib.Position(model, 0, {'assets': run.info.assets})
+    prefix = checkpoints.Add(run.directory.train, position.ToCheckpoint())
   print(f'Imported {len(imported)} of {len(weights)} weights as {prefix}.')
 
 

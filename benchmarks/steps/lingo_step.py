@@ -53,13 +53,14 @@ def ConvNet(case: protocol.ConvNet):
 def Build(case, *changes: str):
   """Returns the model, its step and its batch."""
   from lingo.config import overrides
-  from lingo.runtime import run, step
+  from lingo.runtime import run
+  from lingo.runtime.parallel import train_step
 
   name, settings, batch = globals()[type(case).__name__](case)
   given = overrides.Collect(settings) + overrides.Collect(changes)
   with tempfile.TemporaryDirectory() as logdir:
     model = run.Run(logdir, name, given, datadir=logdir).Load(None, training=True).model
-  return model, step.TrainStep(model), batch
+  return model, train_step.TrainStep(model), batch
 
 
 def Main(case, *changes: str) -> None:

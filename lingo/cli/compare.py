@@ -26,7 +26,8 @@ def Cell(value: Any) -> str:
 
 
 def Run(args: argparse.Namespace) -> None:
-  from lingo.runtime import comparison, inspection
+  from lingo.runtime import tables
+  from lingo.runtime.analysis import comparison
 
   curves = [comparison.Curve.Read(run, args.metric) for run in args.runs]
   keys = comparison.DifferingSettings(curves)
@@ -37,6 +38,6 @@ def Run(args: argparse.Namespace) -> None:
     rows = [
       [k, *(Cell(c[k]) for c in columns.values())] for k in columns[curves[0].name]
     ]
-    print(inspection.Table([['', *columns], *rows]), end='')
+    print(tables.Table([['', *columns], *rows]), end='')
   if args.plot:
     comparison.Plot(curves, 'step' if args.x == 'steps' else 'seconds', args.plot)

@@ -16,7 +16,8 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
 
 def Run(args: argparse.Namespace) -> None:
   from lingo.model import experiment
-  from lingo.runtime import changes, inspection, run_directory
+  from lingo.runtime import tables
+  from lingo.runtime.storage import changes, run_directory
 
   def Settings(name: str) -> dict[str, str]:
     if not os.path.isdir(name):
@@ -29,6 +30,6 @@ def Run(args: argparse.Namespace) -> None:
     print(json.dumps({key: [a.get(key), b.get(key)] for key in keys}))
   elif keys:
     rows = [(key, a.get(key, '-'), b.get(key, '-')) for key in keys]
-    print(inspection.Table([('', args.A, args.B), *rows]), end='')
+    print(tables.Table([('', args.A, args.B), *rows]), end='')
   else:
     print('They have the same config.')

@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import os
 
 from lingo import errors
 from lingo.cli import flags
@@ -17,6 +16,7 @@ def AddArguments(parser: argparse.ArgumentParser, default: str = 'dev') -> None:
     '--follow', action='store_true', help='score new checkpoints until the run ends'
   )
   flags.AddChanges(parser)
+  flags.AddEager(parser)
   flags.AddJson(parser)
 
 
@@ -36,6 +36,3 @@ def Run(args: argparse.Namespace, decoding: bool = False) -> None:
   for step in session.Follow(decoding) if args.follow else [session.step]:
     scores = (session.Decode if decoding else session.Evaluate)(dataset)
     flags.PrintMetrics({'step': step} | scores, args.json)
-  if decoding:
-    folder = os.path.join(args.logdir, f'decoder_{dataset.lower()}')
-    _log.info(f'The outputs are in {folder}.')

@@ -82,6 +82,14 @@ def AddCheckpoint(parser: argparse.ArgumentParser) -> None:
   )
 
 
+def AddEager(parser: argparse.ArgumentParser) -> None:
+  parser.add_argument(
+    '--eager',
+    action='store_true',
+    help='run layers on real values, as breakpoint() needs',
+  )
+
+
 def AddJson(parser: argparse.ArgumentParser) -> None:
   parser.add_argument('--json', action='store_true', help='print JSON')
 
@@ -89,6 +97,8 @@ def AddJson(parser: argparse.ArgumentParser) -> None:
 def Overrides(args: argparse.Namespace) -> list[overrides.Override]:
   given = {path: getattr(args, name, None) for name, (path, *_) in _SHORTHANDS.items()}
   shorthands = {path: value for path, value in given.items() if value is not None}
+  if trackers := getattr(args, 'track', None):
+    shorthands['task.train.track'] = [name for name in trackers if name != 'none']
   changes = overrides.Collect(getattr(args, 'set', [])) + overrides.Collect(shorthands)
   # A field of a rewrite can be set only once its flag has added that rewrite.
   late = [o for o in changes if o.key.startswith('task.rewrites[')]
@@ -137,6 +147,7 @@ def OpenSession(args: argparse.Namespace) -> Any:
     logdir=args.logdir,
     datadir=getattr(args, 'datadir', None),
     overrides=Overrides(args),
+    eager=getattr(args, 'eager', False),
   )
   if args.checkpoint:
     session.Restore(args.checkpoint)
@@ -144,7 +155,7 @@ def OpenSession(args: argparse.Namespace) -> Any:
 
 
 def PrintMetrics(values: Mapping[str, float], as_json: bool) -> None:
-  from lingo.runtime import history
+  from lingo.runtime.storage import history
 
   if as_json:
     print(json.dumps(history.Finite(values)), flush=True)

@@ -7,8 +7,6 @@ from typing import Any
 from lingo import config
 from lingo.cli import flags
 
-_UNITS = ('B', 'KiB', 'MiB', 'GiB', 'TiB')
-
 
 def AddArguments(parser: argparse.ArgumentParser) -> None:
   flags.AddConfig(parser)
@@ -24,22 +22,18 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
   flags.AddJson(parser)
 
 
-def Bytes(count: float) -> str:
-  power = min(max(0, (int(count).bit_length() - 1) // 10), len(_UNITS) - 1)
-  return f'{count / 1024**power:.{1 if power else 0}f} {_UNITS[power]}'
-
-
 def Run(args: argparse.Namespace) -> None:
   from lingo.model import stages
-  from lingo.runtime import inspection, live_model
-  from lingo.runtime.parallel import sharding
+  from lingo.runtime import tables
+  from lingo.runtime.parallel.mesh import sharding
+  from lingo.runtime.state import live_model, sizes
 
   experiment, assets = flags.OpenConfig(args)
   if args.ops:
     return _PrintOps(stages.ResolveStages(experiment)[-1], assets, args)
   with config.UseAssets(assets):
     model = live_model.LiveModel(stages.ResolveStages(experiment)[-1])
-  root, *layers = inspection.LayerTree(model)
+  root, *layers = sizes.LayerTree(model)
   pipeline = _AddPlacement(model, [root, *layers], assets)
   shares = sharding.Report(model) if sharding.Shape(model) else {}
   if args.depth is not None:
@@ -48,7 +42,7 @@ def Run(args: argparse.Namespace) -> None:
     weights = {path: list(weight.shape) for path, weight in model.weights.items()}
     print(json.dumps(root | {'layers': layers, 'weights': weights} | pipeline | shares))
   elif args.weights:
-    print(inspection.VariableTable(model), end='')
+    print(sizes.VariableTable(model), end='')
   else:
     header: tuple[str, ...] = (
       'path',
@@ -58,7 +52,7 @@ def Run(args: argparse.Namespace) -> None:
       'optimizer state',
     )
     header += ('stage', 'device') if pipeline else ()
-    print(inspection.Table([header, *map(_Row, [*layers, root])]), end='')
+    print(tables.Table([header, *map(_Row, [*layers, root])]), end='')
     if pipeline:
       _PrintStages(pipeline['stages'])
   if shares and not args.json:
@@ -67,7 +61,7 @@ def Run(args: argparse.Namespace) -> None:
 
 def _PrintShares(shares: dict[str, Any], whole: dict[str, Any]) -> None:
   """Prints each weight that the mesh splits, and what one device holds in all."""
-  from lingo.runtime import inspection
+  from lingo.runtime import tables
 
   def Axes(entry: dict[str, Any]) -> str:
     axes = zip(entry['axes'], entry['split_over'], strict=True)
@@ -84,15 +78,16 @@ def _PrintShares(shares: dict[str, Any], whole: dict[str, Any]) -> None:
     ('total per device', '', '', *_Sizes(mine)),
     ('without a mesh', '', '', *_Sizes(whole)),
   ]
-  print('\n' + inspection.Table(rows), end='')
+  print('\n' + tables.Table(rows), end='')
 
 
 def _AddPlacement(
   model: Any, layers: list[dict[str, Any]], assets: Any
 ) -> dict[str, Any]:
   """Adds to each layer where it runs; returns the totals of the stages, if there are any."""
-  from lingo.runtime import probe
-  from lingo.runtime.parallel import layout, plan, report
+  from lingo.runtime.analysis import probe
+  from lingo.runtime.parallel import plan
+  from lingo.runtime.parallel.pipeline import layout, report
 
   plan.Check(model)
   if not layout.IsPlaced(model):
@@ -105,18 +100,20 @@ def _AddPlacement(
 
 
 def _PrintStages(stages: list[dict[str, Any]]) -> None:
-  from lingo.runtime import inspection
+  from lingo.runtime import tables
 
   header = ('stage', 'device', 'parameters', 'weights', 'optimizer state', 'work')
   rows = [
     (s['stage'], _Listed(s['device']), s['parameters'], *_Sizes(s), f'{s["work"]:4.0%}')
     for s in stages
   ]
-  print('\n' + inspection.Table([header, *rows]), end='')
+  print('\n' + tables.Table([header, *rows]), end='')
 
 
 def _PrintOps(stage: Any, assets: Any, args: argparse.Namespace) -> None:
-  from lingo.runtime import inspection, live_model, op_counts, probe
+  from lingo.runtime import tables
+  from lingo.runtime.analysis import op_counts, probe
+  from lingo.runtime.state import live_model
 
   def Count() -> op_counts.Counts:
     batch = probe.SampleBatch(stage, is_real=bool(args.datadir or args.logdir))
@@ -129,7 +126,7 @@ def _PrintOps(stage: Any, assets: Any, args: argparse.Namespace) -> None:
   found = [(phase, *item) for phase, ops in counts.items() for item in ops.items()]
   dtypes = sorted({dtype for *_, calls in found for dtype in calls})
   rows = [(phase, op, *(n.get(d, 0) for d in dtypes)) for phase, op, n in found]
-  print(inspection.Table([('phase', 'op', *dtypes), *rows]), end='')
+  print(tables.Table([('phase', 'op', *dtypes), *rows]), end='')
 
 
 def _Row(layer: dict[str, Any]) -> tuple[Any, ...]:
@@ -139,7 +136,11 @@ def _Row(layer: dict[str, Any]) -> tuple[Any, ...]:
 
 
 def _Sizes(entry: dict[str, Any]) -> list[str]:
-  return [Bytes(entry[key]).rjust(10) for key in ('weight_bytes', 'optimizer_bytes')]
+  from lingo.runtime import tables
+
+  return [
+    tables.Bytes(entry[key]).rjust(10) for key in ('weight_bytes', 'optimizer_bytes')
+  ]
 
 
 def _Listed(numbers: list[int]) -> str:

@@ -13,12 +13,12 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
 
 
 def Run(args: argparse.Namespace) -> None:
-  from lingo.runtime import inspection
+  from lingo.runtime import tables
 
   summaries = {
     name: inspect.cleandoc(cls.__doc__ or '').partition('\n')[0]
     for name, cls in config.GetAllRegisteredClasses().items()
   }
   print(
-    json.dumps(summaries) if args.json else inspection.Table(summaries.items()).rstrip()
+    json.dumps(summaries) if args.json else tables.Table(summaries.items()).rstrip()
   )

@@ -19,7 +19,7 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
 
 def Run(args: argparse.Namespace) -> None:
   from lingo.model import stages
-  from lingo.runtime import live_model
+  from lingo.runtime.state import live_model
 
   experiment, assets = flags.OpenConfig(args)
   with config.UseAssets(assets):  # Building also finds overrides that have no effect.

@@ -47,7 +47,8 @@ def _TrainFlags(args: argparse.Namespace) -> list[str]:
 
 def Run(args: argparse.Namespace) -> None:
   from lingo.model import experiment
-  from lingo.runtime import inspection, sweep
+  from lingo.runtime import tables
+  from lingo.runtime.sweeps import sweep
 
   if not (args.model and args.logdir):
     raise errors.ConfigError('Give --model and --logdir.')
@@ -87,7 +88,7 @@ def Run(args: argparse.Namespace) -> None:
       ]
       for r in ranking
     ]
-    print(inspection.Table([header, *rows]), end='')
+    print(tables.Table([header, *rows]), end='')
     if command:
       print(f'\nThe best:\n  {command}')
   if not command:

@@ -20,6 +20,19 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
     metavar='START:STOP',
     help='trace these steps for TensorBoard',
   )
+  parser.add_argument(
+    '--from',
+    dest='parent',
+    metavar='RUN@STEP',
+    help='make --logdir a branch of that run, with its optimizer and data position',
+  )
+  parser.add_argument(
+    '--track',
+    action='append',
+    metavar='TRACKER',
+    help='log to mlflow or wandb, or none (task.train.track); repeats',
+  )
+  flags.AddEager(parser)
   flags.AddJson(parser)
 
 
@@ -32,8 +45,9 @@ def _Span(text: str) -> tuple[int, int]:
 
 def Run(args: argparse.Namespace) -> None:
   from lingo import runtime
-  from lingo.runtime import history, progress
-  from lingo.runtime.parallel import cluster
+  from lingo.runtime import tables
+  from lingo.runtime.parallel.workers import cluster
+  from lingo.runtime.storage import history
 
   if not args.logdir:
     raise errors.ConfigError('Give --logdir, the folder for the run.')
@@ -44,6 +58,8 @@ def Run(args: argparse.Namespace) -> None:
     datadir=args.datadir,
     overrides=flags.Overrides(args),
     allow_changes=args.allow_changes,
+    parent=args.parent,
+    eager=args.eager,
   )
   latest = session.Train(profile=args.profile)
   if not team.is_chief:
@@ -58,4 +74,4 @@ def Run(args: argparse.Namespace) -> None:
   print(f'{args.logdir} is at step {session.step}.')
   for dataset, values in latest.items():
     if dataset != 'train':
-      print(f'{dataset}:  {progress.FormatMetrics(values)}')
+      print(f'{dataset}:  {tables.Metrics(values)}')

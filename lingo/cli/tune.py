@@ -16,7 +16,8 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
 
 def Run(args: argparse.Namespace) -> None:
   from lingo.model import stages
-  from lingo.runtime import inspection, probe, tuning
+  from lingo.runtime import tables
+  from lingo.runtime.analysis import probe, tuning
 
   if args.steps < 1:
     raise errors.ConfigError(f'--steps must be at least 1; got {args.steps}.')
@@ -38,4 +39,4 @@ def Run(args: argparse.Namespace) -> None:
   for plan, seconds, flops in timings:
     figures = f'{1000 * seconds:.1f}', f'{flops / seconds / 1e9:.1f}'
     rows.append((str(plan['xla']), str(plan['lanes']), *figures))
-  print(f'{inspection.Table(rows)}\nThe fastest: {best}')
+  print(f'{tables.Table(rows)}\nThe fastest: {best}')

@@ -8,7 +8,6 @@ from typing import Any
 
 from lingo import errors
 from lingo.cli import flags
-from lingo.cli.inspect import Bytes
 
 _MOST_LAYERS_SHOWN = 12
 
@@ -21,7 +20,7 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
 
 def Run(args: argparse.Namespace) -> int:
   from lingo.model import stages
-  from lingo.runtime import probe, verification
+  from lingo.runtime.analysis import probe, verification
 
   if args.steps < 1:
     raise errors.ConfigError(f'--steps must be at least 1; got {args.steps}.')
@@ -52,7 +51,7 @@ def _Finite(items: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _Print(report: Any) -> None:
-  from lingo.runtime import inspection
+  from lingo.runtime import tables
 
   print(f'Layers touched: {len(report.layers)}')
   for path in report.layers[:_MOST_LAYERS_SHOWN]:
@@ -63,17 +62,19 @@ def _Print(report: Any) -> None:
   for name, d in (('outputs', report.outputs), ('gradients', report.gradients)):
     allowed = 'any' if d.allowed is None else f'{d.allowed:g}'
     rows.append((name, f'{d.largest:.3g}', f'{d.relative:.3g}', allowed, d.worst))
-  print(f'\n{inspection.Table(rows)}')
+  print(f'\n{tables.Table(rows)}')
   costs = report.before, report.after
   rows = [
     ('', 'before', 'after'),
     ('parameters', *(f'{c.parameters:,}' for c in costs)),
   ]
   for name, field in (('peak memory', 'peak'), ('  temporaries', 'temporary')):
-    sizes = (Bytes(getattr(c.memory, field)) if c.memory else 'unknown' for c in costs)
+    sizes = (
+      tables.Bytes(getattr(c.memory, field)) if c.memory else 'unknown' for c in costs
+    )
     rows.append((name, *sizes))
   rows.append(('step time', *(f'{1000 * c.step_seconds:.1f} ms' for c in costs)))
-  print(inspection.Table(rows))
+  print(tables.Table(rows))
   if methods := dict.fromkeys(c.memory.method for c in costs if c.memory):
     print(
       f'Memory is that of the forward and backward pass, by {" and ".join(methods)}.'

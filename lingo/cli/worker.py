@@ -18,8 +18,11 @@ def _EndWithLauncher() -> None:
 def _Work(logdir: str, *span: str) -> int:
   startup.TuneProcess()
   from lingo.model import settings
-  from lingo.runtime import run, run_directory, training
-  from lingo.runtime.parallel import cluster, devices
+  from lingo.runtime import run
+  from lingo.runtime.parallel import devices
+  from lingo.runtime.parallel.workers import cluster
+  from lingo.runtime.storage import run_directory
+  from lingo.runtime.train import trainer
 
   try:
     # From run.json, since opening the config imports code that may start TensorFlow.
@@ -29,7 +32,7 @@ def _Work(logdir: str, *span: str) -> int:
     opened = run.Run(logdir)
     with team.Watching(opened.config.task.train.plan.stall_seconds):
       profile = (int(span[0]), int(span[1])) if span else None
-      training.Resume(opened, team).Train(profile)
+      trainer.Trainer(opened, team).Train(trainer.UsersHooks(opened), profile)
   except cluster.LostWorker as e:
     print(e, file=sys.stderr)
     return cluster.LOST

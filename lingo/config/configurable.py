@@ -11,7 +11,7 @@ class Configurable:
 
   def __init_subclass__(cls, **kwargs: Any) -> None:
     super().__init_subclass__(**kwargs)
-    names.CONFIGURABLE[cls.__name__] = cls
+    names.CONFIGURABLE.setdefault(cls.__name__, {})[cls.__module__] = cls
 
   @classmethod
   def Params(cls) -> params_lib.InstantiableParams:

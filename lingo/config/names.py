@@ -79,17 +79,25 @@ def Resolve(object_id: str) -> Any:
   return found
 
 
-# Every `Configurable` class that has been defined, by its bare name.
-CONFIGURABLE: dict[str, Any] = {}
+# Every `Configurable` class that has been defined: by its bare name, then by its module.
+CONFIGURABLE: dict[str, dict[str, Any]] = {}
 
 
 def FindConfigurable(name: str, path: str) -> Any:
   """Returns the class called `name` or `module.name`, to configure the field `path`."""
   module, _, bare = name.rpartition('.')
-  found = Resolve(f'{module}:{bare}') if module else CONFIGURABLE.get(name)
-  if not hasattr(found, 'Params'):
+  known = (
+    [Resolve(f'{module}:{bare}')] if module else CONFIGURABLE.get(name, {}).values()
+  )
+  found = [cls for cls in known if hasattr(cls, 'Params')]
+  if len(importable := [cls for cls in found if IdOf(cls)]) > 1:
+    listed = sorted(str(IdOf(cls)).replace(':', '.') for cls in importable)
+    raise errors.ConfigError(
+      f'{path}: several classes are called {name}. Give one of {", ".join(listed)}.'
+    )
+  if not found:
     raise errors.ConfigError(
       f'{path} holds Params: name a class, or set one of its fields. '
       f'{name!r} is no such class.{errors.Suggest(name, CONFIGURABLE, 0)}'
     )
-  return found
+  return (importable or found)[-1]

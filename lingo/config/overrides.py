@@ -2,12 +2,16 @@
 
 import dataclasses
 import difflib
+import itertools
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from lingo import errors
 from lingo.config import params as params_lib
 from lingo.config import text
+
+_DEEPEST = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +26,12 @@ class Override:
   key: str
   value: str
   given: tuple[Any, ...] = ()
+
+  def __post_init__(self) -> None:
+    brackets = re.findall(r'[][(){}]', self.value if self.value[:1] in '[({' else '')
+    depths = itertools.accumulate(1 if x in '[({' else -1 for x in brackets)
+    depth = max(len(re.findall(r'[.[]', self.key)), max(depths, default=0))
+    errors.RequireAtMost(f'The depth of the override {self.key:.40}', depth, _DEEPEST)
 
   @classmethod
   def Parse(cls, assignment: str) -> 'Override':

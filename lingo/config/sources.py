@@ -1,7 +1,11 @@
 """Imports users' own source files."""
 
+import ast
+import contextvars
 import importlib
+import importlib.machinery
 import importlib.util
+import logging
 import os
 import pathlib
 import sys
@@ -12,9 +16,57 @@ from typing import Any
 from lingo import errors
 from lingo.config import names
 
+_IMPORTING = contextvars.ContextVar('importing', default=False)
 
-def ImportFile(path: str | os.PathLike[str]) -> types.ModuleType:
-  """Imports a file as a script would see it: with its folder on the module path."""
+
+class _WouldTrain(BaseException):
+  """Ends the import of a file at the point where it would start to train."""
+
+
+def StopIfOnlyDefining() -> None:
+  if _IMPORTING.get():
+    raise _WouldTrain
+
+
+class _Definitions(importlib.machinery.SourceFileLoader):
+  """Loads a script. Without a `__main__` guard, what it does once it has defined its
+  classes is left out."""
+
+  def get_code(self, fullname: str) -> types.CodeType:
+    tree = ast.parse(self.get_data(self.path), self.path)
+    is_guarded = any(
+      isinstance(x, ast.If) and '__main__' in ast.dump(x.test) for x in tree.body
+    )
+    if not is_guarded:
+      definitions = [
+        i for i, x in enumerate(tree.body) if _Holds(x, ast.ClassDef | ast.FunctionDef)
+      ]
+      end = max(definitions, default=-1) + 1
+      tree.body[end:] = [x for x in tree.body[end:] if _IsInert(x)]
+    return self.source_to_code(tree, self.path)
+
+
+def _Holds(statement: ast.AST, kind: Any) -> bool:
+  return any(isinstance(node, kind) for node in ast.walk(statement))
+
+
+def _IsInert(statement: ast.stmt) -> bool:
+  if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+    targets = (
+      statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+    )
+    is_literal = not _Holds(statement.value, ast.Name)
+    return is_literal and all(isinstance(x, ast.Name) for x in targets)
+  return isinstance(statement, ast.Import | ast.ImportFrom)
+
+
+def ImportFile(
+  path: str | os.PathLike[str], was_main: bool = False
+) -> types.ModuleType:
+  """Imports a file as a script would see it: with its folder on the module path.
+
+  It never trains: the import ends where it calls `Session.Train`.
+  """
   file = pathlib.Path(path).resolve()
   if not file.is_file():
     raise errors.ConfigError(f'There is no file {os.fspath(path)}.')
@@ -25,15 +77,24 @@ def ImportFile(path: str | os.PathLike[str]) -> types.ModuleType:
       return sys.modules[name]
     name += '_'
   _AddToPath(file.parent)
-  spec = importlib.util.spec_from_file_location(name, file)
+  loader = _Definitions(name, str(file)) if was_main else None
+  spec = importlib.util.spec_from_file_location(name, file, loader=loader)
   if not spec or not spec.loader:
     raise errors.ConfigError(f'{os.fspath(path)} is not a Python file.')
   module = sys.modules[name] = importlib.util.module_from_spec(spec)
+  token = _IMPORTING.set(True)
   try:
     spec.loader.exec_module(module)
+  except _WouldTrain:
+    logging.getLogger(__name__).warning(
+      f'{file} trains when it is imported, so it was read only up to there. Put that under '
+      "`if __name__ == '__main__':`."
+    )
   except BaseException:
     del sys.modules[name]
     raise
+  finally:
+    _IMPORTING.reset(token)
   return module
 
 
@@ -58,7 +119,7 @@ def ResolveWith(files: Mapping[str, str], object_id: str) -> Any:
     if '.' in module or file.stem == '__init__':
       _AddToPath(file.parents[module.count('.') + (file.stem == '__init__')])
     elif not hasattr(sys.modules.get(module), name.partition('.')[0]):
-      module = ImportFile(file).__name__
+      module = ImportFile(file, module == '__main__').__name__
   elif not names.IsBuiltIn(module):
     _AddToPath(pathlib.Path.cwd())
   return names.Resolve(f'{module}:{name}')

@@ -4,12 +4,14 @@ None, bools, ints, finite floats, strings and lists are plain JSON. Anything els
 object whose one key, or whose `params` key, says what it is.
 """
 
+import contextlib
 import enum
 import math
 import os
 import pathlib
 import sys
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -122,6 +124,19 @@ def _LoadParams(
       params.Define(name, None, 'Defined by the experiment.')
     setattr(params, name, FromJson(data, resolve, params.Get(name)))
   return params
+
+
+@contextlib.contextmanager
+def BlamingTheFile(path: object) -> Iterator[None]:
+  """Reports JSON of the wrong form as damage. Errors in users' own code pass through."""
+  try:
+    yield
+  except (TypeError, ValueError, LookupError, AttributeError) as e:
+    *_, (frame, _) = traceback.walk_tb(e.__traceback__)
+    is_ours = frame.f_globals['__name__'].startswith(('lingo.config', 'pathlib'))
+    if isinstance(e, errors.UserError) or not is_ours:
+      raise
+    raise errors.DataError(f'{path} is damaged: {e!r}') from None
 
 
 def KeepFormerDefaults(new: params_lib.Params, old: params_lib.Params) -> None:

@@ -93,7 +93,15 @@ def Parse(text: str, type_name: str) -> Any:
     return parse(text)
   except errors.ConfigError:
     raise
-  except (ValueError, KeyError, SyntaxError, TypeError, OverflowError):
+  except (
+    ValueError,
+    KeyError,
+    SyntaxError,
+    TypeError,
+    OverflowError,
+    RecursionError,
+    MemoryError,
+  ):
     raise ValueError(expected) from None
 
 

@@ -1,6 +1,7 @@
 """`BaseLayer`: a node of a model, and a pure function of `theta` and its inputs."""
 
 import abc
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
@@ -13,6 +14,7 @@ from lingo.config import paths
 from lingo.core import building, context, initializers, intercept, weights
 from lingo.core.nested_map import NestedMap
 
+_MOST_IN_A_STACK = 2048
 _INHERITED = (
   'dtype',
   'fprop_dtype',
@@ -28,11 +30,17 @@ class _LayerMeta(abc.ABCMeta):
 
   def __call__(cls: Any, params: Any, *args: Any, **kwargs: Any) -> Any:
     pending = building.GetPending()
-    site = pending.site
+    site, is_root = pending.site, pending.site is None
+    rewrites = [
+      p.Instantiate() for p in (*cls._Rewrites(params, is_root), *pending.rewrites)
+    ]
+    rewrites.sort(key=lambda rewrite: rewrite.ORDER)
     if site is None:
-      rewrites = [p.Instantiate() for p in (*cls._Rewrites(params), *pending.rewrites)]
-      rewrites.sort(key=lambda rewrite: rewrite.ORDER)
       site = building.Site(building.Build(pending.dry, rewrites))
+    elif rewrites:
+      site = dataclasses.replace(site, rewrites=[*rewrites, *site.rewrites])
+      for rewrite in rewrites:
+        rewrite.scope = site.path
     layer = cls.__new__(cls)
     layer._site = site
     try:
@@ -42,7 +50,9 @@ class _LayerMeta(abc.ABCMeta):
     except Exception as e:
       intercept.Blame(e, layer)
       raise
-    if pending.site is None:
+    if not is_root:
+      site.build.nested += [(layer, rewrite) for rewrite in rewrites]
+    else:
       if pending.inside and any(w.trainable for w in layer.Weights()):
         raise errors.ConfigError(
           f'{type(pending.inside).__name__} instantiates a {cls.__name__} itself, whose '
@@ -89,12 +99,16 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
     return p
 
   @classmethod
-  def _Rewrites(cls, params: config.Params) -> Sequence[config.InstantiableParams]:
-    """The rewrites that `params` asks for, when this layer is the root."""
+  def _Rewrites(
+    cls, params: config.Params, is_root: bool
+  ) -> Sequence[config.InstantiableParams]:
+    """The rewrites that `params` asks for."""
     return ()
 
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
+    if 'num_layers' in params and isinstance(params.num_layers, int):
+      errors.RequireAtMost('num_layers', params.num_layers, _MOST_IN_A_STACK)
     self._children = NestedMap()
     self._weights: dict[str, weights.Weight | str] = {}
     self.placements: dict[str, context.Placement] = {}
@@ -197,7 +211,9 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
         p.Set(**{name: own})
     p.name = p.name or key.replace('[', '_').replace(']', '').replace('.', '_')
     path, named = paths.Join(self.path, key), key not in self.UNNAMED_CHILDREN
-    site = building.Site(self._site.build, self, path, self._Scope(), named)
+    site = building.Site(
+      self._site.build, self, path, self._Scope(), named, self._site.rewrites
+    )
     return building.BuildAt(site, p)
 
   def _Scope(self) -> str:
@@ -207,8 +223,7 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
 
   def _FinishBuild(self) -> None:
     build = self._site.build
-    for rewrite in build.rewrites:
-      rewrite.Finish(self)
+    building.FinishRewrites(self)
     build.finished = True
     for weight in self.Weights():  # Also finds any alias that leads nowhere.
       if not build.dry:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from lingo import config
-from lingo.core import weights
+from lingo.core import selectors, weights
 
 STRUCTURE, PRECISION, PLACEMENT, RECOMPUTATION, OUTLINING = range(5)
 
@@ -15,10 +15,15 @@ STRUCTURE, PRECISION, PLACEMENT, RECOMPUTATION, OUTLINING = range(5)
 class Rewrite(config.Configurable):
   """Changes how a model is built or run, from outside it.
 
-  Rewrites apply by `ORDER`, and within one order as listed.
+  Rewrites apply by `ORDER`, and within one order as listed. Those of a child task come
+  before its parent's, and take that task for the root.
+
+  Attributes:
+    scope: The path of the task that lists it.
   """
 
   ORDER: ClassVar[int] = STRUCTURE
+  scope = ''
 
   def BuildLayer(self, site: 'Site', params: Any, build: Callable[[Any], Any]) -> Any:
     """Returns the layer for `site`, given the finished config that its parent made."""
@@ -38,12 +43,18 @@ class Rewrite(config.Configurable):
 
 @dataclasses.dataclass
 class Build:
-  """What all layers of one tree share."""
+  """What all layers of one tree share.
+
+  Attributes:
+    rewrites: Those of the root.
+    nested: Those of child tasks, each with its task.
+  """
 
   dry: bool = False
   rewrites: Sequence[Rewrite] = ()
   shared: dict[str, weights.Weight] = dataclasses.field(default_factory=dict)
   finished: bool = False
+  nested: list[tuple[Any, Rewrite]] = dataclasses.field(default_factory=list)
   replaced: dict[Any, Any] = dataclasses.field(
     default_factory=dict
   )  # New layer to old.
@@ -56,6 +67,7 @@ class Site:
   Attributes:
     scope: The Lingvo-style name of what encloses it.
     named: Whether the layer adds its own name to `scope`.
+    rewrites: Those of the child tasks around it, the innermost first.
   """
 
   build: Build
@@ -63,6 +75,7 @@ class Site:
   path: str = ''
   scope: str = ''
   named: bool = True
+  rewrites: Sequence[Rewrite] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,10 +127,24 @@ def BuildOf(layer: Any) -> Build:
   return layer._site.build
 
 
+def AllRewrites(root: Any) -> list[tuple[Any, Rewrite]]:
+  """Returns each rewrite of a tree with the layer that lists it, in order."""
+  build = BuildOf(root)
+  found = [*build.nested, *((root, rewrite) for rewrite in build.rewrites)]
+  return sorted(found, key=lambda pair: pair[1].ORDER)
+
+
+def FinishRewrites(root: Any) -> None:
+  for layer, rewrite in AllRewrites(root):
+    with selectors.Inside(rewrite.scope):
+      rewrite.Finish(layer)
+
+
 def BuildAt(site: Site, params: config.InstantiableParams, first: int = 0) -> Any:
   """Builds a layer inside a tree, through the tree's rewrites from `first` on."""
-  if first < len(site.build.rewrites):
-    rewrite = site.build.rewrites[first]
-    return rewrite.BuildLayer(site, params, lambda p: BuildAt(site, p, first + 1))
+  if first < len(rewrites := [*site.rewrites, *site.build.rewrites]):
+    return rewrites[first].BuildLayer(
+      site, params, lambda p: BuildAt(site, p, first + 1)
+    )
   with SetPending(Pending(site=site)):
     return params.Instantiate()

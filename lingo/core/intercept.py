@@ -3,8 +3,6 @@
 import functools
 import inspect
 import re
-import sys
-import traceback
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -105,13 +103,3 @@ def Describe(layer: Any) -> str:
 
 def BlamedLayer(error: BaseException) -> str | None:
   return getattr(error, _LAYER_ATTRIBUTE, None)
-
-
-def UserLine(error: BaseException) -> str:
-  """Returns ' (file:line)' for the last of the user's lines that `error` came through."""
-  where = ''
-  for frame, line in traceback.walk_tb(error.__traceback__):
-    package = frame.f_globals.get('__name__', '').partition('.')[0]
-    if package not in ('lingo', 'tensorflow', 'numpy', *sys.stdlib_module_names):
-      where = f' ({frame.f_code.co_filename}:{line})'
-  return where

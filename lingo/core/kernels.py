@@ -3,14 +3,9 @@
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python import xla
 
-from lingo.core import context
-
-
-def UnderXla() -> bool:
-  """Whether XLA will compile the code that is being traced."""
-  return tf.__internal__.get_enclosing_xla_context() is not None
+from lingo.core import context, tf_internals
+from lingo.core.tf_internals import UnderXla
 
 
 def Suit(*tensors: tf.Tensor) -> bool:
@@ -110,7 +105,7 @@ def FusedBatchNorm(
 
 def _Opaque(x: tf.Tensor) -> tf.Tensor:
   """`x`, hidden from XLA's simplifier."""
-  return xla.optimization_barrier(x)[0] if UnderXla() else x
+  return tf_internals.OptimizationBarrier(x) if UnderXla() else x
 
 
 def _Transposed(x: tf.Tensor) -> tf.Tensor:

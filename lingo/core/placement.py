@@ -12,7 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from lingo import errors
-from lingo.core import context
+from lingo.core import context, tf_internals
 from lingo.core.context import Placement
 
 _ATTRIBUTE = '_lingo_placement'
@@ -129,5 +129,5 @@ def Entering(placement: Placement) -> Iterator[None]:
     )
   label = tf.compat.v1.AttrValue()
   label.list.i.extend(-1 if n is None else n for n in (inner.index, inner.stage))
-  with context.Changed(placement=inner), graph._attr_scope({_ATTRIBUTE: label}):
+  with context.Changed(placement=inner), tf_internals.Labelling(_ATTRIBUTE, label):
     yield

@@ -4,6 +4,8 @@ A class name also matches subclasses. In a glob, `*` stays within one segment, `
 spans any number, and brackets are literal: `stack.x_layers[*].**.w`.
 """
 
+import contextlib
+import contextvars
 import difflib
 import functools
 import re
@@ -14,6 +16,8 @@ from lingo import errors
 from lingo.core import weights as weights_lib
 
 Selectors = str | Sequence[str]
+
+_TOP = contextvars.ContextVar('top', default='')
 
 
 def AsList(selectors: Selectors | None) -> list[str]:
@@ -36,6 +40,25 @@ def Matches(selector: str, path: str, cls: type | None = None) -> bool:
   if cls and any(base.__name__ == selector for base in cls.__mro__):
     return True
   return bool(_Glob(selector).fullmatch(f'.{path}' if path else ''))
+
+
+def Relative(path: str, top: str) -> str | None:
+  """Returns `path` as seen from the layer at `top`, or None if it is not inside that."""
+  return (
+    path.removeprefix(top).lstrip('.')
+    if f'{path}.'.startswith(f'{top}.'.lstrip('.'))
+    else None
+  )
+
+
+@contextlib.contextmanager
+def Inside(top: str) -> Iterator[None]:
+  """A block in which selectors start from the layer at `top`, as a child task's do."""
+  token = _TOP.set(top)
+  try:
+    yield
+  finally:
+    _TOP.reset(token)
 
 
 def SelectLayers(root: Any, selectors: Selectors) -> list[Any]:
@@ -61,6 +84,11 @@ def SelectWeights(
 
 def _Select(candidates: dict[Any, Any], selectors: Selectors) -> list[Any]:
   chosen: set[Any] = set()
+  if top := _TOP.get():
+    candidates = {
+      item: [(x, cls) for path, cls in names if (x := Relative(path, top)) is not None]
+      for item, names in candidates.items()
+    }
   for selector in AsList(selectors):
     matched = {
       item

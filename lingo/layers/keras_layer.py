@@ -140,10 +140,8 @@ def _PartClass(keras_class: type, description: str = '') -> Any:
     base = _PartClass(
       next(b for b in keras_class.__bases__ if issubclass(b, layer_class))
     )
-  before = dict(names.CONFIGURABLE)
   made = type(base)(keras_class.__name__, (base,), {})
-  names.CONFIGURABLE.pop(keras_class.__name__, None)  # No config can name it.
-  names.CONFIGURABLE.update(before)
+  del names.CONFIGURABLE[made.__name__][made.__module__]  # No config can name it.
   return made
 
 

@@ -3,6 +3,7 @@
 from lingo.model.base_task import BaseTask
 from lingo.model.experiment import DatasetError, SingleTaskModelParams
 from lingo.model.inference import Frontend, Subgraph
+from lingo.model.settings import WarmStart
 from lingo.model.stages import Stage
 
 __all__ = [
@@ -12,4 +13,5 @@ __all__ = [
   'SingleTaskModelParams',
   'Stage',
   'Subgraph',
+  'WarmStart',
 ]

@@ -48,8 +48,10 @@ class BaseTask(core.BaseLayer):
     return p
 
   @classmethod
-  def _Rewrites(cls, params: config.Params) -> Sequence[config.InstantiableParams]:
-    return params.rewrites
+  def _Rewrites(
+    cls, params: config.Params, is_root: bool
+  ) -> Sequence[config.InstantiableParams]:
+    return params.rewrites if is_root or params.train.applies_as_child else ()
 
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)

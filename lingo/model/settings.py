@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import re
 from typing import Any
 
@@ -35,17 +36,35 @@ def _EarlyStop() -> config.Params:
   return p
 
 
-def _WarmStart() -> config.Params:
+def WarmStart(checkpoint: str = '', **fields: Any) -> config.Params:
+  """Returns `train.warm_start`, or an item of it. The `Define` calls give the meanings."""
   p = config.Params()
+  p.Define('checkpoint', '', 'RUN, RUN@STEP or a prefix to take initial weights from.')
   p.Define(
-    'checkpoint', '', 'A run directory or checkpoint to take initial weights from.'
+    'from_path', '', 'The layer there whose weights are taken. Default: the root.'
   )
+  p.Define('to_path', '', 'The layer here that gets them. Default: this task.')
   p.Define('select', ['**'], 'Selectors of the weights to load.')
   p.Define('exclude', [], 'Selectors of weights to leave out.')
   p.Define(
     'allow_partial', False, 'Whether a missing or mis-shaped weight starts fresh.'
   )
-  return p
+  p.Define(
+    'with_vocabulary', True, "Whether loaded tables need, and bring, that run's."
+  )
+  return p.Set(
+    **fields, **({'checkpoint': os.fspath(checkpoint)} if checkpoint else {})
+  )
+
+
+def WarmStarts(train: config.Params) -> list[config.Params]:
+  given = train.warm_start
+  listed = given if isinstance(given, list | tuple) else [given]
+  if not all(isinstance(p, config.Params) and 'checkpoint' in p for p in listed):
+    raise errors.ConfigError(
+      'task.train.warm_start takes a WarmStart, or a list of them.'
+    )
+  return [WarmStart(**dict(p.IterParams())) for p in listed if p.checkpoint]
 
 
 def TrainParams() -> config.Params:
@@ -61,13 +80,19 @@ def TrainParams() -> config.Params:
   p.Define('stages', [], 'For progressive training, a list of Stage Params.')
   p.Define('plan', _Plan(), 'How the step runs. It changes rounding, not the maths.')
   p.Define('early_stop', _EarlyStop(), 'Ends a run that has stopped improving.')
-  p.Define('warm_start', _WarmStart(), 'Loads initial weights, by path.')
+  p.Define('warm_start', WarmStart(), 'Loads initial weights by path. May be a list.')
   p.Define(
     'init_from_checkpoint_rules',
     {},
     'Loads initial weights by Lingvo-style name: '
     '{checkpoint: ([(regex, format), ...], [ignore regex, ...])}.',
   )
+  p.Define(
+    'applies_as_child', True, "Whether a child task's rewrites and warm starts do."
+  )
+  params_lib.Formerly(p, 'applies_as_child', False)
+  p.Define('hooks', [], 'The Params of Hooks, which the loop calls at every step.')
+  p.Define('track', [], "The trackers to log to: 'mlflow', 'wandb'.")
   p.Define('save_interval_steps', None, 'If set, save every so many steps.')
   p.Define('save_interval_seconds', 300.0, 'Save at least this often.')
   p.Define(
@@ -87,7 +112,9 @@ def EvalParams() -> config.Params:
   p.Define('datasets', ['dev'], 'Those of these that exist are scored during training.')
   p.Define('interval_steps', 1000, 'Evaluate this often, and at the end; 0 is never.')
   p.Define('decode_interval_steps', 0, 'Decode this often, and at the end; 0 is never.')
-  p.Define('best_metric', 'loss', 'Ranks checkpoints, on the first of `datasets`.')
+  p.Define(
+    'best_metric', 'loss', 'Ranks checkpoints: DATASET/NAME, or NAME on the first set.'
+  )
   p.Define('best_is_highest', False, 'Whether a higher best_metric is better.')
   p.Define(
     'metrics', {}, "Decoder metrics by name, added to or in place of the task's."
@@ -100,6 +127,7 @@ def EvalParams() -> config.Params:
   p.Define('start_decoder_after', 0, 'No periodic decoding before this step.')
   p.Define('eval_all_checkpoints', False, 'Whether a following evaluator skips none.')
   p.Define('decode_all_checkpoints', False, 'Whether a following decoder skips none.')
+  p.Define('follow_patience_seconds', 20.0, 'How long a follower outlasts its trainer.')
   p.Define(
     'load_checkpoint_from', '', 'If set, evaluators read this checkpoint instead.'
   )
@@ -156,6 +184,7 @@ _LEAST = {
   'train.summary_interval_steps': 0,
   'train.max_nonfinite_steps': 1,
   'train.input_stall_seconds': 0,
+  'eval.follow_patience_seconds': 0,
   'eval.interval_steps': 0,
   'eval.decode_interval_steps': 0,
   'eval.samples_per_summary': 0,
@@ -175,6 +204,7 @@ def Check(task: config.Params) -> None:
       raise errors.ConfigError(
         f'task.train.plan.{name} must be at least 1, and whole; got {value!r}.'
       )
+    errors.RequireAtMost(f'task.train.plan.{name}', value or 1, _MOST_DEVICES)
   if task.train.plan.stall_seconds in (None, math.inf):
     raise errors.ConfigError('task.train.plan.stall_seconds must be a finite number.')
   MeshShape(task.train.plan.mesh)

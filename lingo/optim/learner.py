@@ -13,6 +13,7 @@ from lingo.errors import ConfigError, Suggest
 from lingo.optim import base, elementwise, schedules, variables
 from lingo.optim.base import Tensors
 
+MASTER = 'master'  # The slot of a 16-bit weight's float32 copy.
 _LOW_PRECISION = (tf.bfloat16, tf.float16)
 _NON_NEGATIVE = (
   'learning_rate',
@@ -33,8 +34,17 @@ class UpdateResult(NamedTuple):
   finite: tf.Tensor
 
 
-def _Flat(state: base.State) -> Tensors:
+def Flat(state: base.State) -> Tensors:
   return {f'{path}/{k}': x for path, slots in state.items() for k, x in slots.items()}
+
+
+def ByWeight(state: Mapping[str, tf.Tensor]) -> base.State:
+  """Undoes `Flat`."""
+  nested: base.State = {}
+  for key, x in state.items():
+    path, _, slot = key.rpartition('/')
+    nested.setdefault(path, {})[slot] = x
+  return nested
 
 
 def _SumOfSquares(x: tf.Tensor) -> tf.Tensor:
@@ -106,8 +116,8 @@ class Learner(Configurable):
     state = self.optimizer.InitState(exact)
     for weight in self.weights:
       if weight.dtype in _LOW_PRECISION:
-        state[weight.path]['master'] = exact[weight.path]
-    return _Flat(state)
+        state[weight.path][MASTER] = exact[weight.path]
+    return Flat(state)
 
   def Update(
     self,
@@ -131,11 +141,8 @@ class Learner(Configurable):
         scalar and `finite` hold. That is faster than selecting them afterwards.
     """
     active = active or {}
-    slots: base.State = {w.path: {} for w in self._Bound()}
-    for key, x in state.items():
-      path, _, slot = key.rpartition('/')
-      slots[path][slot] = x
-    masters = {k: slots[k].pop('master') for k in slots if 'master' in slots[k]}
+    slots: base.State = {w.path: {} for w in self._Bound()} | ByWeight(state)
+    masters = {k: slots[k].pop(MASTER) for k in slots if MASTER in slots[k]}
     exact = {k: tf.cast(masters.get(k, values[k]), tf.float32) for k in slots}
 
     regularized, metrics = self._Regularize(exact, grads, active)
@@ -153,9 +160,9 @@ class Learner(Configurable):
       gates = {k: active[k] & commit if k in active else commit for k in slots}
     exact, slots = self.optimizer.Update(exact, clipped, slots, lr, gates)
     for path in masters:
-      slots[path]['master'] = exact[path]
+      slots[path][MASTER] = exact[path]
     new_values = {k: tf.cast(exact[k], values[k].dtype) for k in exact}
-    return UpdateResult(new_values, _Flat(slots), metrics, finite)
+    return UpdateResult(new_values, Flat(slots), metrics, finite)
 
   def GetTrainableVariables(self, vmap: core.NestedMap) -> core.NestedMap:
     """Returns the part of a NestedMap of variables that this learner trains."""

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from lingo import core, errors
-from lingo.core import building, selectors
+from lingo.core import building, graphs, selectors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,7 +128,7 @@ def _Traced(
   feeds = function.inputs[: len(weights)]
 
   def SourceOf(result: tf.Tensor) -> Source:
-    reached = _Ancestors(result)
+    reached = graphs.Upstream([result.op])
     needed = [i for i, feed in enumerate(feeds) if feed.op in reached]
 
     def Compute(*values: Any) -> tf.Tensor:
@@ -138,15 +138,6 @@ def _Traced(
     return Source(rewrite, [weights[i] for i in needed], Compute)
 
   return {key: (x.shape, SourceOf(x)) for key, x in results.items()}
-
-
-def _Ancestors(tensor: tf.Tensor) -> set[tf.Operation]:
-  found, waiting = set(), [tensor.op]
-  while waiting:
-    if (op := waiting.pop()) not in found:
-      found.add(op)
-      waiting += [x.op for x in op.inputs]
-  return found
 
 
 def IsUnchanged(weight: core.Weight, rewrites: Collection[core.Rewrite]) -> bool:

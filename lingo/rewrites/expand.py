@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from lingo import core, errors
-from lingo.core import building, context, pure_call
+from lingo.core import building, context, pure_call, tf_internals
 from lingo.rewrites import selecting
 
 Values = dict[str, tf.Tensor]
@@ -177,7 +177,7 @@ class _Tracer:
     varying = {*given, *(x.name for gap in self._gaps for x in gap.outputs)}
     read_later: dict[str, int] = {}
     for position, op in enumerate(operations):
-      if '_gradient_op_type' in op.node_def.attr:
+      if tf_internals.HasCustomGradient(op):
         raise errors.ConfigError(
           f'{self._layer} cannot be expanded: its own code has a custom gradient '
           f'({op.name}). Move that into a child.'

@@ -79,12 +79,19 @@ class Precision(core.Rewrite):
 
   def Finish(self, root: core.BaseLayer) -> None:
     p = self.params
-    if sum(isinstance(r, Precision) for r in building.BuildOf(root).rewrites) > 1:
-      raise errors.ConfigError('A model takes one Precision rewrite, but has several.')
+    others = [
+      x for x, r in building.AllRewrites(root) if isinstance(r, Precision) and r.scope
+    ]
+    own = [r for _, r in building.AllRewrites(root) if r.scope == self.scope]
+    if sum(isinstance(r, Precision) for r in own) > 1:
+      raise errors.ConfigError('A task takes one Precision rewrite, but has several.')
+    # A child task with a precision of its own keeps that.
+    inside = list(root.Layers())
+    apart = {x for task in others if task in inside[1:] for x in task.Layers()}
     pinned = _Within(root, p.float32_layers)
     low = _Within(root, p.low_layers) - pinned
     wide = set(core.SelectWeights(root.Weights(), p.float32_weights))
-    for layer in root.Layers():
+    for layer in (x for x in inside if x not in apart):
       is_pinned = layer in pinned or bool(
         wide.intersection(layer.OwnWeights().values())
       )
@@ -94,12 +101,14 @@ class Precision(core.Rewrite):
         self._touched.append(layer.path)
     if self._names:
       root.call_wrappers.append(self._CheckNames)
-    wide.update(w for layer in pinned for w in layer.OwnWeights().values())
+    wide.update(w for layer in pinned | apart for w in layer.OwnWeights().values())
     for weight in root.Weights() if p.level == 2 else ():
       if weight.trainable and weight.dtype == tf.float32 and weight not in wide:
         weight.dtype = p.dtype
         self._touched.append(weight.owner.path)
     if p.dtype == tf.float16:
+      while root.parent:
+        root = root.parent
       root.scales_loss = True  # type: ignore[attr-defined]
     _NoteHardware(p.dtype)
 

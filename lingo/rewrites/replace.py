@@ -53,13 +53,14 @@ class Replace(selecting.SelectingRewrite):
   def BuildLayer(
     self, site: building.Site, params: Any, build: Callable[[Any], Any]
   ) -> Any:
-    self._seen.append((site.path, params.cls))
+    self._seen.append((selectors.Relative(site.path, self.scope) or '', params.cls))
     # A child that only the new layer has stays, so that a class can wrap the old one.
     is_added = self._open and site.path not in self._open[-1]
     if is_added or not any(selectors.Matches(s, *self._seen[-1]) for s in self._select):
       return build(params)
     plain = building.Build(dry=True, shared=dict(site.build.shared))
-    old = building.BuildAt(dataclasses.replace(site, build=plain), params)
+    old = building.BuildAt(dataclasses.replace(site, build=plain, rewrites=()), params)
+    building.FinishRewrites(old)  # Those of any child task in it.
     self._open.append({layer.path for layer in old.Layers()})
     last = build(self._NewParams(params, old))
     self._open.pop()

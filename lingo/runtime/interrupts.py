@@ -1,9 +1,12 @@
-"""Turns SIGTERM and Ctrl-C into a request to save and stop."""
+"""Turns Ctrl-C, and the signals that end a job, into a request to save and stop."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Iterator
+
+# SIGHUP comes when a terminal closes, and SIGUSR1 is Slurm's warning.
+SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1)
 
 
 @contextlib.contextmanager
@@ -20,7 +23,9 @@ def Deferred() -> Iterator[list[int]]:
     received.append(number)
 
   is_main = threading.current_thread() is threading.main_thread()
-  numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
+  numbers = list(SIGNALS) if is_main else []
+  if is_main and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # Under nohup.
+    numbers.remove(signal.SIGHUP)
   handlers = {number: signal.signal(number, Note) for number in numbers}
   try:
     yield received

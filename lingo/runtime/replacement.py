@@ -1,21 +1,24 @@
 """Applies Replace rewrites to a saved run, or merges its adapters."""
 
+import dataclasses
 import os
 import pathlib
-import shutil
-import tempfile
-from typing import Any
 
-from lingo import config, errors
+import tensorflow as tf
+
+from lingo import config, errors, fs
 from lingo.rewrites import conversion, lora, replace
-from lingo.runtime import checkpoints, files, inspection, live_model, run, run_directory
+from lingo.runtime import run
+from lingo.runtime.state import live_model, saved, sizes
+from lingo.runtime.state.train_state import TrainState
+from lingo.runtime.storage import checkpoints, run_directory
 
 
 def ReplaceInRun(
   logdir: str | os.PathLike[str],
   out: str | os.PathLike[str],
   *replaces: config.InstantiableParams,
-  checkpoint: run.Choice = 'latest',
+  checkpoint: run_directory.Choice = 'latest',
 ) -> pathlib.Path:
   """Writes a run like that in `logdir`, with `replaces` in its config and checkpoint.
 
@@ -27,29 +30,31 @@ def ReplaceInRun(
   """
   if not replaces or not all(issubclass(p.cls, replace.Replace) for p in replaces):
     raise errors.ConfigError('Give the Params of one or more Replace rewrites.')
-  target, opened, saved = _Open(logdir, out, checkpoint)
+  target, opened, found, old = _Open(logdir, out, checkpoint)
   opened.config.task.rewrites = [*opened.config.task.rewrites, *replaces]
-  model = opened.Build(opened.stages[saved.stage])
+  model = opened.Build(opened.stages[found.stage])
   added = replace.LastReplaces(model.task, len(replaces))
   kept = {k for k, w in model.weights.items() if conversion.IsUnchanged(w, added)}
-
-  tensors = conversion.ConvertValues(model.task, added, saved.Weights())
-  if any(key.startswith('ema/') for key in saved.tensors):
-    averages = conversion.ConvertValues(model.task, added, saved.Weights(averaged=True))
-    tensors |= {
-      f'ema/{w.path}': averages[w.path] for x in model.learners for w in x.weights
-    }
-  lost = saved.Weights().keys() - kept
-  for key, value in saved.tensors.items():
-    if '/' in key and not lost.intersection(key.split('/')[-2:]):
-      tensors.setdefault(key, value)
-  return _Write(target, opened, model, saved, tensors)
+  new = TrainState.OfWeights(
+    conversion.ConvertValues(model.task, added, old.ExactWeights())
+  )
+  if old.averages:
+    averages = conversion.ConvertValues(
+      model.task, added, old.ExactWeights(averaged=True)
+    )
+    new.averages.update(
+      {w.path: averages[w.path] for x in model.learners for w in x.weights}
+    )
+  carried = TrainState.Of(
+    {k: x for k, x in old.Leaves().items() if k.path in {*kept, ''}}
+  )
+  return _Write(target, opened, model, found, carried.With(new))
 
 
 def MergeLoraInRun(
   logdir: str | os.PathLike[str],
   out: str | os.PathLike[str],
-  checkpoint: run.Choice = 'latest',
+  checkpoint: run_directory.Choice = 'latest',
 ) -> pathlib.Path:
   """Writes a run like that in `logdir`, with its adapters added into its weights.
 
@@ -59,54 +64,40 @@ def MergeLoraInRun(
   Returns:
     The prefix of the new checkpoint.
   """
-  target, opened, saved = _Open(logdir, out, checkpoint)
+  target, opened, found, old = _Open(logdir, out, checkpoint)
   task = opened.config.task
   others = [p for p in task.rewrites if not issubclass(p.cls, lora.Lora)]
   if len(others) == len(task.rewrites):
     raise errors.ConfigError(f'{opened.directory.path} has no Lora rewrite to merge.')
-  adapted = opened.Build(opened.stages[saved.stage]).task
-  tensors = lora.MergedValues(adapted, saved.Weights(averaged=True))
+  adapted = opened.Build(opened.stages[found.stage]).task
+  merged = lora.MergedValues(adapted, old.ExactWeights(averaged=True))
   task.rewrites = others
-  return _Write(
-    target, opened, opened.Build(opened.stages[saved.stage]), saved, tensors
-  )
+  model = opened.Build(opened.stages[found.stage])
+  return _Write(target, opened, model, found, TrainState.OfWeights(merged))
 
 
 def _Open(
-  logdir: str | os.PathLike[str], out: str | os.PathLike[str], checkpoint: run.Choice
-) -> tuple[pathlib.Path, run.Run, checkpoints.Checkpoint]:
-  target, opened = files.LocalPath(out, 'The new run'), run.Run(logdir)
-  if target.exists() and (target.is_file() or any(target.iterdir())):
+  logdir: fs.PathLike, out: fs.PathLike, checkpoint: run_directory.Choice
+) -> tuple[pathlib.Path, run.Run, checkpoints.Checkpoint, TrainState]:
+  target, opened = fs.LocalPath(out, 'The new run'), run.Run(logdir)
+  if fs.IsOccupied(target):
     raise errors.ConfigError(f'{target} exists and is not empty. Choose a new folder.')
-  saved = opened.ReadCheckpoint(checkpoint)
-  if saved is None:
-    raise errors.DataError(f'There is no checkpoint in {opened.directory.path}.')
-  return target, opened, saved
+  opened.RequireOwnAssets(found := opened.directory.OpenCheckpoint(checkpoint))
+  return target, opened, found, saved.StateOf(found).Map(tf.convert_to_tensor)
 
 
 def _Write(
   target: pathlib.Path,
   opened: run.Run,
   model: live_model.LiveModel,
-  saved: checkpoints.Checkpoint,
-  tensors: dict[str, Any],
+  found: checkpoints.Checkpoint,
+  state: TrainState,
 ) -> pathlib.Path:
-  names = {weight.name: path for path, weight in model.weights.items()}
-  converted = checkpoints.Checkpoint(
-    saved.step, tensors, saved.state | {'names': names}
-  )
-
-  try:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix='.partial-') as scratch:
-      draft = run_directory.RunDirectory(pathlib.Path(scratch, 'run'))
-      if opened.directory.assets.exists():
-        shutil.copytree(opened.directory.assets, draft.assets)
-      draft.Write(opened.config, opened.info)
-      draft.WriteText('model_analysis.txt', inspection.VariableTable(model))
-      checkpoints.Write(checkpoints.Prefix(draft.train, saved.step), converted)
-      checkpoints.WritePointer(draft.train)
-      draft.path.replace(target)
-  except OSError as e:
-    raise errors.UserError(f'Cannot write {target}: {e.strerror}.') from None
-  return checkpoints.Prefix(target / 'train', saved.step)
+  with fs.Publishing(target) as folder:
+    opened.directory.CopyDescription(draft := run_directory.RunDirectory(folder))
+    draft.Write(opened.config, dataclasses.replace(opened.info, id=''))
+    draft.WriteText('model_analysis.txt', sizes.VariableTable(model))
+    checkpoints.Add(
+      draft.train, run.Position(model, found.step, found.notes).ToCheckpoint(state)
+    )
+  return checkpoints.Prefix(target / 'train', found.step)

@@ -4,18 +4,19 @@ import contextlib
 import dataclasses
 import logging
 import os
+import pathlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lingo import config, core, errors
+from lingo import config, core, errors, fs
 from lingo.config import overrides as overrides_lib
 from lingo.config import registry, stored
 from lingo.model import experiment as experiment_lib
 from lingo.model import stages as stages_lib
-from lingo.runtime import checkpoints, history, live_model, run_directory, warm_start
-
-# 'latest', 'best', a step, or the path of a checkpoint.
-Choice = str | int | os.PathLike[str]
+from lingo.runtime.state import live_model, saved, warm_start
+from lingo.runtime.state.train_state import TrainState
+from lingo.runtime.storage import assets, checkpoints, history, run_directory
+from lingo.runtime.storage.run_directory import Choice
 
 _log = logging.getLogger(__name__)
 
@@ -25,19 +26,20 @@ class Position:
   """A model with its variables, and where its run stands.
 
   Attributes:
-    state: The JSON part of a checkpoint.
-    can_train: Whether optimizer state was loaded too.
+    notes: The JSON part of a checkpoint.
+    source: The prefix of the checkpoint that was loaded, if one was.
   """
 
   model: live_model.LiveModel
   step: int
-  state: dict[str, Any]
-  can_train: bool
+  notes: dict[str, Any]
+  source: pathlib.Path | None = None
 
-  def ToCheckpoint(self) -> checkpoints.Checkpoint:
+  def ToCheckpoint(self, state: TrainState | None = None) -> checkpoints.Checkpoint:
+    """`state` takes the place of the model's variables."""
     names = {weight.name: path for path, weight in self.model.weights.items()}
-    state = self.state | {'stage': self.model.stage.index, 'names': names}
-    return checkpoints.Checkpoint(self.step, self.model.Snapshot(), state)
+    notes = self.notes | {'stage': self.model.stage.index, 'names': names}
+    return saved.ToCheckpoint(state or self.model.Snapshot(), self.step, notes)
 
 
 class Run:
@@ -50,10 +52,10 @@ class Run:
 
   def __init__(
     self,
-    logdir: str | os.PathLike[str],
+    logdir: fs.PathLike,
     model: Any = None,
     overrides: Sequence[overrides_lib.Override] = (),
-    datadir: str | os.PathLike[str] | None = None,
+    datadir: fs.PathLike | None = None,
   ) -> None:
     self.directory = run_directory.RunDirectory(logdir)
     is_stored = self.directory.exists or model is None
@@ -113,78 +115,70 @@ class Run:
         self._inputs[dataset] = params.Instantiate()
     return self._inputs[dataset]
 
+  def ForgetInputs(self) -> None:
+    """Call it when the assets change, since a tokenizer keeps what it has read."""
+    self._inputs = {}
+
+  @property
+  def ranking(self) -> history.Ranking:
+    p = self.config.task.eval
+    known = experiment_lib.Datasets(self.config)
+    return history.Ranking.Of(p.best_metric, p.best_is_highest, p.datasets, known)
+
   def PeriodicDatasets(self) -> list[str]:
     """The data sets that are scored during training."""
     p = self.config.task.eval
     if not (p.interval_steps or p.decode_interval_steps):
       return []
     names = [name.lower() for name in p.datasets]
-    if names == ['dev']:
-      return names if 'dev' in self.config.datasets else []
+    if names == ['dev'] and 'dev' not in self.config.datasets:
+      names = []
+    if self.ranking.metric != p.best_metric:
+      names.append(self.ranking.dataset)
     for name in names:
       experiment_lib.Dataset(self.config, name)
-    return names
-
-  def BestStep(self) -> int:
-    p = self.config.task.eval
-    scores = history.Scores(history.ReadRecords(self.directory.metrics), p)
-    saved = [step for step in checkpoints.Steps(self.directory.train) if step in scores]
-    if not saved:
-      raise errors.ConfigError(
-        f'No checkpoint is known to be best: none has a {p.best_metric!r} score on '
-        f'{p.datasets[:1]}. See task.eval.interval_steps, or choose latest or a step.'
-      )
-    return min(saved, key=scores.__getitem__)
-
-  def ReadCheckpoint(self, choice: Choice = 'latest') -> checkpoints.Checkpoint | None:
-    """Returns the chosen checkpoint; None for 'latest' if there is none yet."""
-    folder, steps = self.directory.train, checkpoints.Steps(self.directory.train)
-    if choice == 'latest':
-      found = checkpoints.ReadLatest(folder)
-      if found is None and steps:
-        raise errors.DataError(f'Every checkpoint in {folder} is damaged.')
-      return found
-    text = str(self.BestStep() if choice == 'best' else choice)
-    if text.isdecimal() and int(text) in steps:
-      return checkpoints.Read(checkpoints.Prefix(folder, int(text)))
-    if not text.isdecimal() and (
-      os.path.exists(text) or os.path.exists(f'{text}.index')
-    ):
-      return checkpoints.ReadFrom(text)
-    raise errors.ConfigError(
-      f'There is no checkpoint {text!r}. Choose latest, best, the path of one, or a '
-      f'step: {", ".join(map(str, steps)) or "none is saved yet"}.'
-    )
+    return list(dict.fromkeys(names))
 
   def Load(
     self,
     checkpoint: checkpoints.Checkpoint | None,
     training: bool,
-    place: Callable[[live_model.LiveModel], None] = lambda model: None,
+    build: Callable[[stages_lib.ResolvedStage], live_model.LiveModel] | None = None,
   ) -> Position:
-    """Builds the model of a checkpoint's stage from it; for None, the initial model.
-
-    `place` sees the model before its variables are made.
-    """
+    """Builds the model of a checkpoint's stage from it; for None, the initial model."""
     index = checkpoint.stage if checkpoint else 0
     if index >= len(self.stages):
       raise errors.ConfigError(
         f'The checkpoint is of stage {index}, which the config lacks.'
       )
-    model = self.Build(self.stages[index] if training else self.stages[index].Plain())
-    place(model)
+    stage = self.stages[index]
+    model = (build or self.Build)(stage if training else stage.Plain())
     if checkpoint is None:
-      checkpoint = checkpoints.Checkpoint(0, warm_start.InitialValues(model), {})
-    model.Load(checkpoint, training)
-    return Position(model, checkpoint.step, dict(checkpoint.state), training)
+      weights = warm_start.InitialWeights(model, self.directory.assets)
+      model.Load(TrainState.OfWeights(weights), training)
+      return Position(model, 0, {'assets': assets.Digests(self.directory.assets)})
+    model.Load(
+      saved.StateOf(checkpoint), training, f'The checkpoint of step {checkpoint.step}'
+    )
+    return Position(model, checkpoint.step, dict(checkpoint.notes), checkpoint.prefix)
 
-  def LoadForUse(self, choice: Choice = 'latest') -> Position:
-    checkpoint = self.ReadCheckpoint(choice)
-    if checkpoint is None:
-      _log.warning(
-        f'{self.directory.path} has no checkpoint: using the initial weights.'
-      )
-    return self.Load(checkpoint, training=False)
+  def RequireOwnAssets(self, checkpoint: checkpoints.Checkpoint) -> None:
+    assets.Require(
+      assets.TrainedWith(checkpoint), self.directory.assets, checkpoint.prefix
+    )
+
+  def LoadForUse(self, choice: Choice = 'latest', any_assets: bool = False) -> Position:
+    def Load(checkpoint: checkpoints.Checkpoint) -> Position:
+      if not any_assets:
+        self.RequireOwnAssets(checkpoint)
+      return self.Load(checkpoint, training=False)
+
+    if choice != 'latest':
+      return Load(self.directory.OpenCheckpoint(choice, self.ranking))
+    if found := checkpoints.Latest(self.directory.train, Load):
+      return found
+    _log.warning(f'{self.directory.path} has no checkpoint: using the initial weights.')
+    return self.Load(None, training=False)
 
 
 def _NameOf(model: Any) -> str:

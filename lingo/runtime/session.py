@@ -2,27 +2,25 @@
 
 import contextlib
 import logging
-import os
 import pathlib
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from lingo import errors, startup
-from lingo.config import Params
+from lingo import errors, fs, startup
+from lingo.config import Params, sources
 from lingo.config import overrides as overrides_lib
-from lingo.runtime import (
-  checkpoints,
-  evaluation,
-  export,
-  history,
-  preparation,
-  signatures,
-  training,
-)
-from lingo.runtime.parallel import cluster, launcher, plan
-from lingo.runtime.run import Choice, Position, Run
+from lingo.runtime.evaluation import evaluator, reports
+from lingo.runtime.parallel import plan
+from lingo.runtime.parallel.workers import cluster, launcher
+from lingo.runtime.run import Position, Run
+from lingo.runtime.serving import export, signatures
+from lingo.runtime.state import saved
+from lingo.runtime.step import batches
+from lingo.runtime.storage import checkpoints, history
+from lingo.runtime.storage.run_directory import Choice
+from lingo.runtime.train import branching, early_stopping, limits, preparation, trainer
 
 _FOLLOW_POLL_SECONDS = 1.0
 
@@ -41,12 +39,14 @@ class Session:
   def __init__(
     self,
     model: Any = None,
-    logdir: str | os.PathLike[str] | None = None,
+    logdir: fs.PathLike | None = None,
     *,
-    datadir: str | os.PathLike[str] | None = None,
+    datadir: fs.PathLike | None = None,
     overrides: Mapping[str, Any] | Iterable[Any] = (),
     seed: int | None = None,
     allow_changes: bool = False,
+    parent: fs.PathLike | None = None,
+    eager: bool = False,
   ) -> None:
     """Opens a run, or describes a new one. Nothing is written until it is used.
 
@@ -58,17 +58,24 @@ class Session:
       overrides: Values by path or attribute, or strings like those of `--set`.
       seed: Sets `task.random_seed`.
       allow_changes: Whether a run may go on under another config, data or vocabulary.
+      parent: `RUN` or `RUN@STEP`, of which `logdir` is to be a branch.
+      eager: Whether layers run on real values, untraced, so that a debugger sees them.
     """
     startup.ShowLog()
-    if model is None and logdir is None:
+    if model is None and logdir is None and parent is None:
       raise errors.ConfigError('A Session needs a model, or the logdir of a run.')
     changes = overrides_lib.Collect(overrides)
     changes += overrides_lib.Collect({} if seed is None else {'task.random_seed': seed})
     logdir = tempfile.mkdtemp(prefix='lingo-') if logdir is None else logdir
-    self._run = Run(logdir, model, changes, datadir)
-    self._allow_changes = allow_changes
-    self._trainer: training.Trainer | None = None
-    self._loaded: tuple[Position, evaluation.Evaluator] | None = None
+    self._branch = (
+      branching.Branch(parent, logdir, model, changes, datadir) if parent else None
+    )
+    self._run = (
+      self._branch.run if self._branch else Run(logdir, model, changes, datadir)
+    )
+    self._allow_changes, self._eager = allow_changes, eager
+    self._trainer: trainer.Trainer | None = None
+    self._loaded: tuple[Position, evaluator.Evaluator] | None = None
     self._signatures: signatures.Signatures | None = None
     plan.ReserveDevices(self._run.config.task.train.plan)
     for stage in self._run.stages:  # Finds most mistakes before anything is written.
@@ -79,7 +86,7 @@ class Session:
 
   @property
   def logdir(self) -> pathlib.Path:
-    return self._run.directory.path
+    return (self._branch or self._run).directory.path
 
   @property
   def config(self) -> Params:
@@ -97,102 +104,119 @@ class Session:
 
   def History(self, dataset: str = 'train') -> list[dict[str, Any]]:
     """Returns the records of `metrics.jsonl` for one data set."""
-    records = history.ReadRecords(self._run.directory.metrics)
-    return [record for record in records if record.get('dataset') == dataset.lower()]
+    records = history.ReadRecords(self.logdir / history.FILE)
+    return [
+      record for record in records if record['dataset'].lower() == dataset.lower()
+    ]
 
   def Train(
-    self, max_steps: int | None = None, *, profile: tuple[int, int] | None = None
+    self,
+    max_steps: int | None = None,
+    *,
+    profile: tuple[int, int] | None = None,
+    hooks: Sequence[Any] = (),
   ) -> dict[str, dict[str, float]]:
     """Trains from the newest checkpoint, or the start, up to step `max_steps`.
 
-    `profile=(start, stop)` records a trace of those steps for TensorBoard.
+    Args:
+      max_steps: Default: `task.train.max_steps`.
+      profile: `(start, stop)` records a trace of those steps for TensorBoard.
+      hooks: `Hook`s or their Params, for this call alone, after `task.train.hooks`.
 
     Returns:
       The last metrics that this call measured, by data set.
     """
+    sources.StopIfOnlyDefining()
     run = self._run
     team, settings = cluster.Join(), run.config.task.train.plan
     if team.count > 1:
       settings.workers = team.count
     if max_steps is not None:
       run.config.task.train.max_steps = max_steps
-    plan.Check(run.Build(run.stages[0]))
+    launches = settings.workers > team.count
+    if hooks and launches:
+      raise errors.ConfigError(
+        'Workers are other processes, which get their hooks from task.train.hooks.'
+      )
+    all_hooks = trainer.UsersHooks(run, hooks)
+    limits.Check(run, launches, self._eager)
     with team.Watching(settings.stall_seconds), contextlib.ExitStack() as stack:
-      with team.Patiently():
+      with team.WithoutDeadline():
         if team.is_chief:
-          stack.enter_context(run.directory.Locked())
-          preparation.Prepare(run, self._allow_changes)
-      trainer, self._trainer = self._trainer, None
+          stack.enter_context(self._Prepared())
+      if self._branch and not team.is_chief:
+        run.directory = self._branch.directory
+      live, self._trainer = self._trainer, None
       self._loaded = self._signatures = None
       newest = max(checkpoints.Steps(run.directory.train), default=0)
-      if settings.workers > team.count:
+      if launches:
         launcher.Launch(run.directory, settings, profile)
         return history.Latest(run.directory.metrics, after=newest)
-      if trainer is None or trainer.position.step != newest or team.count > 1:
-        trainer = training.Resume(run, team)
-      trainer.Train(profile)
+      stack.enter_context(batches.Eagerly(self._eager))
+      if live is None or live.position.step != newest or team.count > 1:
+        live = trainer.Trainer(run, team)
+      latest = live.Train(all_hooks, profile)
     # What follows training on a mesh runs on one device, from the checkpoint.
-    self._trainer = None if trainer.position.model.shard else trainer
-    return trainer.latest
+    self._trainer = None if live.position.model.shard else live
+    return latest
 
   def Save(self) -> pathlib.Path:
     """Writes the current weights and state as the checkpoint of `step`; returns it.
 
     `Train` saves by itself. This is for the initial weights, or ones assigned by hand.
     """
-    position = self._Current()[0]
-    if not position.can_train:  # Keep the optimizer state that was not loaded.
-      steps = checkpoints.Steps(self._run.directory.train)
-      saved = (
-        self._run.ReadCheckpoint(position.step) if position.step in steps else None
+    position, directory = self._Current()[0], self._run.directory
+    state = position.model.Snapshot()
+    if not state.optimizer and position.step in checkpoints.Steps(directory.train):
+      stored = saved.StateOf(directory.OpenCheckpoint(position.step))
+      state = stored.With(state)  # Keeps the optimizer state that was not loaded.
+    with directory.Locked():
+      return checkpoints.Add(
+        directory.train, position.ToCheckpoint(state.WithoutStaleMasters())
       )
-      checkpoint = position.ToCheckpoint()
-      checkpoint.tensors = (saved.tensors if saved else {}) | checkpoint.tensors
-    else:
-      checkpoint = position.ToCheckpoint()
-    prefix = checkpoints.Prefix(self._run.directory.train, position.step)
-    with self._run.directory.Locked():
-      checkpoints.Write(prefix, checkpoint)
-      checkpoints.WritePointer(prefix.parent)
-    return prefix
 
   def Restore(self, checkpoint: Choice = 'latest') -> int:
     """Loads `latest`, `best`, a step or a path for all but `Train`; returns its step."""
-    if not self._run.directory.exists:
-      with self._run.directory.Locked():
-        preparation.Prepare(self._run, self._allow_changes)
-    position = self._run.LoadForUse(checkpoint)
-    self._loaded = position, evaluation.Evaluator(self._run, position.model)
+    limits.CheckMemory(self._run.Build(self._run.stages[0]), training=False)
+    if not (self.logdir / 'run.json').exists():
+      with self._Prepared():
+        pass
+    position = self._run.LoadForUse(checkpoint, any_assets=self._allow_changes)
+    self._loaded = position, evaluator.Evaluator(self._run, position.model)
     self._signatures = None
     return position.step
 
   def Evaluate(self, dataset: str = 'dev') -> dict[str, float]:
     """Returns the task's metrics over a data set, and writes them in the run."""
-    position, evaluator = self._Current()
-    with contextlib.closing(history.History(self._run.directory)) as log:
-      return evaluator.Evaluate(dataset.lower(), position.step, log)
+    return self._Score(evaluator.Evaluator.Evaluate, dataset.lower())
 
   def Decode(self, dataset: str = 'test') -> dict[str, float]:
     """Returns the decoder's metrics, and writes them and its outputs in the run."""
-    position, evaluator = self._Current()
-    with contextlib.closing(history.History(self._run.directory)) as log:
-      return evaluator.Decode(dataset.lower(), position.step, log)
+    return self._Score(evaluator.Evaluator.Decode, dataset.lower())
 
   def Follow(self, decoding: bool = False) -> Iterator[int]:
     """Restores new checkpoints as a trainer saves them, and yields each one's step.
 
-    It ends with the run's last step. Whether it may skip some, and where it starts, is
-    set in `task.eval`, apart for evaluation and for `decoding`.
+    It ends with the run's last step, and fails if no trainer runs for a while before
+    that. `task.eval` says how long, whether it may skip some, and where it starts.
     """
-    p = self._run.config.task.eval
+    run, p = self._run, self._run.config.task.eval
     take_all = p.decode_all_checkpoints if decoding else p.eval_all_checkpoints
-    done = (p.start_decoder_after if decoding else p.start_eval_after) - 1
+    done, alone = (p.start_decoder_after if decoding else p.start_eval_after) - 1, 0.0
     while True:
-      saved = checkpoints.Steps(self._run.directory.train)
-      if not (waiting := [step for step in saved if step > done]):
-        if saved and saved[-1] >= self._run.last_step:
+      alone = 0.0 if run.directory.is_locked else alone
+      steps = checkpoints.Steps(run.directory.train)
+      if not (waiting := [step for step in steps if step > done]):
+        if steps and steps[-1] >= run.last_step:
           return
+        if alone > p.follow_patience_seconds:
+          raise errors.RunError(
+            f'No trainer is running in {self.logdir}, which stands at step '
+            f'{max(steps, default=0)} of {run.last_step}. To wait longer for one, set '
+            'task.eval.follow_patience_seconds.'
+          )
         time.sleep(_FOLLOW_POLL_SECONDS)
+        alone += _FOLLOW_POLL_SECONDS
         continue
       done = waiting[0 if take_all else -1]
       try:
@@ -201,7 +225,7 @@ class Session:
         _log.warning(f'Skipping step {done}. {e}')
         continue
       yield done
-      if training.HasStoppedEarly(self._run, self._Current()[0]):
+      if early_stopping.HasStopped(run, self._Current()[0]):
         return
 
   def Predict(self, text: str | Iterable[str], **options: Any) -> Any:
@@ -219,13 +243,31 @@ class Session:
     )
     return results[0] if isinstance(text, str) else results
 
-  def Export(self, out: str | os.PathLike[str]) -> pathlib.Path:
+  def Export(self, out: fs.PathLike) -> pathlib.Path:
     """Writes a SavedModel, with the vocabulary, that `Predictor` or TensorFlow loads."""
     return export.Write(self._run, self._Current()[0], out)
 
-  def _Current(self) -> tuple[Position, evaluation.Evaluator]:
+  @contextlib.contextmanager
+  def _Prepared(self) -> Iterator[None]:
+    """A block that holds the lock of a directory that describes this run."""
+    is_new_branch = bool(self._branch and self._branch.is_new)
+    if self._branch:
+      self._branch.Create()
+    with self._run.directory.Locked():
+      preparation.Prepare(self._run, self._allow_changes or is_new_branch)
+      yield
+
+  def _Score(self, method: Any, dataset: str) -> dict[str, float]:
+    position, scorer = self._Current()
+    with batches.Eagerly(self._eager):
+      result = method(scorer, dataset, position.step)
+    reports.WriteOnRequest(self._run, position, dataset, result)
+    return result.scores
+
+  def _Current(self) -> tuple[Position, evaluator.Evaluator]:
     if self._loaded is None and self._trainer:
-      return self._trainer.position, self._trainer.evaluator
+      position = self._trainer.position
+      return position, self._trainer.scoring.EvaluatorOf(self._run, position)
     if self._loaded is None:
       self.Restore(self._run.config.task.eval.load_checkpoint_from or 'latest')
     assert self._loaded

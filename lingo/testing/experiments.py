@@ -20,7 +20,9 @@ from lingo.config import params as params_lib
 from lingo.core import building, intercept
 from lingo.data import base_input
 from lingo.model import experiment, stages
-from lingo.runtime import checkpoints, gradients, live_model, update
+from lingo.runtime.analysis import probe
+from lingo.runtime.state import live_model
+from lingo.runtime.step import gradients, update
 from lingo.testing import fingerprints, updating
 
 _HEADER = 'lingo golden, format 1'
@@ -139,8 +141,7 @@ def _Text(value: Any) -> str:
 
 
 def _Numbers(model: live_model.LiveModel) -> Sections:
-  initial = {path: weight.initial_value() for path, weight in model.weights.items()}
-  model.Load(checkpoints.Checkpoint(0, initial, {}), training=True)
+  probe.Loaded(model)
   batches = [_Batch(model.task.input_generator, step) for step in range(_STEPS)]
   events = fingerprints.Trace(model, batches[0])
   losses = []
@@ -148,7 +149,7 @@ def _Numbers(model: live_model.LiveModel) -> Sections:
     now, state = tf.constant(step, tf.int64), model.Snapshot()
     given = gradients.Differentiate(model, state, now, batch)
     new, metrics = update.Update(model, state, now, given, {})
-    update.Commit(model, new)
+    model.Commit(new)
     if metrics[update.SKIPPED]:
       raise errors.RunError(f'Step {step} on synthetic data is not finite.')
     for learner in model.learners:

@@ -16,7 +16,8 @@ import numpy as np
 import tensorflow as tf
 
 from lingo import core
-from lingo.runtime import gradients, live_model
+from lingo.runtime.state import live_model
+from lingo.runtime.step import gradients
 
 _VALUE_TOLERANCE = 1e-4
 # Rounding can flip a ReLU or a maximum, which changes a whole term of a gradient.
@@ -116,7 +117,7 @@ def _Copied(structure: Any) -> Any:
 
 def Trace(model: live_model.LiveModel, batch: core.NestedMap) -> list[Event]:
   """Runs the first training step forwards and backwards, eagerly."""
-  values = {path: tf.convert_to_tensor(model.variables[path]) for path in model.weights}
+  values = model.Snapshot().weights
   recorder = _Recorder(values)
   recorder.events += [('batch', key, _Numeric(x)) for key, x in batch.FlattenItems()]
   layers = list(model.task.Layers())

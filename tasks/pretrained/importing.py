@@ -108,13 +108,14 @@ class LoadWeights(core.Rewrite):
     weights = list(conversion.OriginalWeights(root).values())
     fresh = set(core.SelectWeights(weights, self.params.fresh))
     for weight in (w for w in weights if w not in fresh):
-      entry = self._architecture.table.get(_LAYER_INDEX.sub('{}', weight.path))
+      path = selectors.Relative(weight.path, self.scope) or ''
+      entry = self._architecture.table.get(_LAYER_INDEX.sub('{}', path))
       if entry is None:
         raise errors.ConfigError(
           f'{self.params.source} has nothing for the weight {weight.path}. To start it '
           'afresh, list it in `fresh` of LoadWeights (task.rewrites[0].fresh).'
         )
-      name = entry.name.format(*_LAYER_INDEX.findall(weight.path))
+      name = entry.name.format(*_LAYER_INDEX.findall(path))
       self._entries[weight.path] = entry._replace(name=name)
       weight.initial_value = functools.partial(self._Value, weight.path, weight.shape)
 

@@ -4,7 +4,7 @@ import pytest
 
 import toys
 from lingo import config, data, model
-from lingo.runtime import step
+from lingo.runtime.parallel import train_step
 
 
 class Mixed(toys.Lm):
@@ -49,7 +49,7 @@ def test_shows_examples_shares_and_unknown_tokens(cli, corpus):
 
 def test_shows_what_a_run_trained_on_in_every_stage(cli, corpus, monkeypatch):
   seen = []
-  take_step = step.TrainStep.__call__
+  take_step = train_step.TrainStep.__call__
 
   def Spy(self, number, batch, *args):
     seen.append(
@@ -57,7 +57,7 @@ def test_shows_what_a_run_trained_on_in_every_stage(cli, corpus, monkeypatch):
     )
     return take_step(self, number, batch, *args)
 
-  monkeypatch.setattr(step.TrainStep, '__call__', Spy)
+  monkeypatch.setattr(train_step.TrainStep, '__call__', Spy)
   overrides = {'task.train.max_steps': 6, 'task.train.plan.xla': False}
   session = toys.Trained(
     corpus / 'run', overrides, f'{__file__}:Staged', datadir=corpus, seed=5

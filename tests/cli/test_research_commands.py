@@ -15,7 +15,7 @@ import tensorflow as tf
 
 import toys
 from lingo import errors
-from lingo.runtime import search_space
+from lingo.runtime.sweeps import search_space
 
 _LINE = f'--model={toys.__file__}:Line'
 

@@ -7,7 +7,7 @@ from rewrite_toys import AssertSame, Block, P, Stack, X
 
 from lingo import core, errors, layers, rewrites
 from lingo.core import NestedMap
-from lingo.runtime import probe
+from lingo.runtime.analysis import probe
 
 RECOMPUTE = P(rewrites.Recompute, select='Block')
 CHECKPOINTS = P(rewrites.RecomputeCheckpoints, select='blocks[1]')
@@ -113,7 +113,7 @@ def test_xla_does_not_undo_recomputation():
   import toys
   from lingo.config import overrides
   from lingo.model import experiment, stages
-  from lingo.runtime import live_model
+  from lingo.runtime.state import live_model
 
   def Bytes(changes):
     sizes = {'NUM_LAYERS': 6, 'SEQ_LEN': 64, 'DROPOUT': 0.1}

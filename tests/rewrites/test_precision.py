@@ -8,7 +8,9 @@ from lingo import core, errors, layers, model, optim, rewrites
 from lingo.core import NestedMap, ops, recording
 from lingo.model import stages
 from lingo.rewrites import precision
-from lingo.runtime import live_model, op_counts, probe, step
+from lingo.runtime.analysis import op_counts, probe
+from lingo.runtime.parallel import train_step
+from lingo.runtime.state import live_model
 
 BATCH = NestedMap(ids=np.array([1, 2, 3], np.int32), x=np.float32([0.5, 1.0, -3.0]))
 MODES = ['bf16-o1', 'bf16-o2', 'fp16-o1', 'fp16-o2']
@@ -87,7 +89,9 @@ def test_o1_runs_listed_ops_once_in_bfloat16():
 )
 def test_master_weights(fields, masters):
   live = Live(**fields)
-  found = [v.dtype for key, v in live.variables.items() if key.endswith('/master')]
+  found = [
+    v.dtype for key, v in live.variables.Leaves().items() if key.slot == 'master'
+  ]
   assert found == [tf.float32] * masters
   assert sum(w.variable.dtype == tf.bfloat16 for w in live.weights.values()) == masters
 
@@ -95,7 +99,7 @@ def test_master_weights(fields, masters):
 def test_adding_a_weight_gives_equal_losses_under_o1_and_o2():
   losses = []
   for level in (1, 2):
-    train = step.TrainStep(Live(Adder, level=level))
+    train = train_step.TrainStep(Live(Adder, level=level))
     losses.append([train(i, BATCH)['loss'] for i in range(20)])
   assert losses[0] == losses[1]
   assert losses[0][-1] < losses[0][0]

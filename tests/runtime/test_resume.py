@@ -10,7 +10,7 @@ import lingo
 import toys
 from lingo import errors
 from lingo.core import arrays
-from lingo.runtime import checkpoints, run_directory
+from lingo.runtime.storage import checkpoints, run_directory
 
 _SETTINGS = {
   'task.net.dropout.keep_prob': 0.8,
@@ -47,7 +47,7 @@ def Flip(path, position):
     lambda data, index: os.truncate(data, 100),
     lambda data, index: os.truncate(index, 100),
     lambda data, index: os.truncate(index, 0),
-    lambda data, index: Flip(data, 40),
+    lambda data, index: Flip(data, 12),  # In a weight.
     lambda data, index: Flip(index, 40),
     lambda data, index: index.unlink(),
     lambda data, index: data.unlink(),

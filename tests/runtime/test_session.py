@@ -9,7 +9,8 @@ import tensorflow as tf
 import lingo
 import toys
 from lingo import core, errors, layers, optim
-from lingo.runtime import checkpoints, prefetch
+from lingo.runtime.storage import checkpoints
+from lingo.runtime.train import prefetch
 
 
 def Steps(logdir):

@@ -3,11 +3,14 @@ import weakref
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import lingo
 import toys
 from lingo import errors, model
-from lingo.runtime import checkpoints, growth
+from lingo.runtime.state import growth
+from lingo.runtime.state import saved as saved_lib
+from lingo.runtime.storage import checkpoints
 
 
 class Growing(toys.Lm):
@@ -40,9 +43,10 @@ def unbroken(corpus, tmp_path_factory):
 
 
 def Grown(session, **growth_fields):
-  """The checkpoint before the boundary, the one grown from it, and both models."""
+  """The state before the boundary, the one grown from it, and both models."""
   run = session._run
-  saved, (first, second) = run.ReadCheckpoint(3), run.stages
+  saved, (first, second) = run.directory.OpenCheckpoint(3), run.stages
+  saved = saved_lib.StateOf(saved).Map(tf.convert_to_tensor)
   second.growth.Set(**growth_fields)
   old, new = run.Build(first), run.Build(second)
   return saved, growth.Grow(old, saved, new), old, new
@@ -59,7 +63,7 @@ def test_the_schedule_restarts_and_the_data_goes_on(unbroken):
   assert rates[:3] == rates[3:] and rates[0] < rates[1]
   batches = unbroken.task.input_generator.TrainBatches()
   assert (
-    unbroken._run.ReadCheckpoint().state['data']
+    unbroken._run.directory.OpenCheckpoint().notes['data']
     == [next(batches) for _ in range(6)][-1].state
   )
 
@@ -76,20 +80,19 @@ def test_every_stage_stays_usable(unbroken, tmp_path):
 
 def test_grows_by_stacking(unbroken):
   saved, grown, _, new = Grown(unbroken, carry_optimizer=False)
-  assert grown.tensors.keys() == new.weights.keys()
+  assert grown.weights.keys() == new.weights.keys() and not grown.optimizer
   saved, grown, _, _ = Grown(unbroken, carry_optimizer=True)
-  assert any(k.startswith('optimizer/loss/stack.x_layers[2]') for k in grown.tensors)
-  for key, value in grown.tensors.items():
-    np.testing.assert_array_equal(
-      value, saved.tensors[key.replace('x_layers[2]', 'x_layers[0]')]
-    )
+  assert any(k.startswith('stack.x_layers[2]') for k in grown.optimizer['loss'])
+  for key, value in grown.Leaves().items():
+    source = key._replace(path=key.path.replace('x_layers[2]', 'x_layers[0]'))
+    np.testing.assert_array_equal(value, saved.Leaves()[source])
 
 
 def test_growth_can_preserve_the_function(unbroken):
   saved, grown, old, new = Grown(unbroken, preserve_function=True)
   with lingo.core.SetEval(True):
     before, after = (
-      m.task.Logits(m.Theta(c.Weights()), np.array([[3, 4, 5]]))
+      m.task.Logits(m.Theta(c.Map(tf.convert_to_tensor).weights), np.array([[3, 4, 5]]))
       for m, c in ((old, saved), (new, grown))
     )
   np.testing.assert_allclose(after, before, atol=1e-6)

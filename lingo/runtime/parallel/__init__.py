@@ -1,1 +1,1 @@
-"""The ways to run a step's gradients: in parts, on replicas, on workers, in stages."""
+"""What runs a step: one device, replicas, a pipeline or a mesh."""

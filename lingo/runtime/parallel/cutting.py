@@ -1,12 +1,14 @@
 """Cuts a traced graph into pieces, each of which is a function for one device."""
 
 import collections
+import functools
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from lingo.runtime.parallel import accumulation
+from lingo.core import graphs, tf_internals
+from lingo.runtime.parallel import executors
 
 # The tensors of a running graph, by the names of the traced ones that they stand for.
 Values = MutableMapping[str, tf.Tensor]
@@ -47,28 +49,6 @@ def Bind(traced: Any, given: Any) -> dict[str, tf.Tensor]:
   return {a.name: b for a, b in pairs if a is not None}
 
 
-def Downstream(
-  ops: Iterable[tf.Operation], sources: Iterable[tf.Tensor]
-) -> set[tf.Operation]:
-  """Returns the ops of `sources`, and those of `ops` that depend on them."""
-  found = {x.op for x in sources}
-  for op in ops:
-    if any(x.op in found for x in op.inputs):
-      found.add(op)
-  return found
-
-
-def Upstream(
-  ends: Iterable[tf.Operation], keep: Callable[[tf.Operation], bool]
-) -> set[tf.Operation]:
-  found, waiting = set(), list(ends)
-  while waiting:
-    if (op := waiting.pop()) not in found and keep(op):
-      found.add(op)
-      waiting += [x.op for x in op.inputs]
-  return found
-
-
 def Order(graph: tf.Graph) -> dict[tf.Operation, int]:
   """Numbers ops as they were made, except that a loop's gradient gives it later inputs."""
   order: dict[tf.Operation, int] = {}
@@ -104,7 +84,7 @@ class Piece:
       return [values[x.name] for x in outputs]
 
     Run.__name__ = name
-    function = accumulation.Function(Run, True) if xla else accumulation.Uninlined(Run)
+    function = executors.Function(Run, True) if xla else tf_internals.Uninlined(Run)
     with tf.init_scope(), tf.device(None):
       self._function = function.get_concrete_function(
         *map(tf.TensorSpec.from_tensor, inputs)
@@ -126,24 +106,8 @@ def Replay(ops: Sequence[tf.Operation], values: Values) -> None:
       values[op.outputs[0].name] = graph.capture(captured[op])
       continue
     with tf.control_dependencies([copies[x] for x in op.control_inputs if x in copies]):
-      copies[op] = Copy(op, [values[x.name] for x in op.inputs])
+      copies[op] = tf_internals.CopyOp(op, [values[x.name] for x in op.inputs])
     values.update(Bind(op.outputs, copies[op].outputs))
-
-
-def Copy(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> tf.Operation:
-  """Makes `op` again in the default graph, on other inputs."""
-  graph, attributes = tf.compat.v1.get_default_graph(), dict(op.node_def.attr)
-  attributes.pop('_class', None)  # It names an op that may be in another piece.
-  for value in attributes.values():
-    for function in [value.func] if value.func.name else value.list.func:
-      graph._add_function_recursive(op.graph._get_function(function.name))
-  dtypes = [x.dtype for x in op.outputs]
-  copy = graph._create_op_internal(
-    op.type, inputs, dtypes, name=op.name, attrs=attributes
-  )
-  for old, new in zip(op.outputs, copy.outputs, strict=True):
-    new.set_shape(old.shape)
-  return copy
 
 
 def Cut(
@@ -168,14 +132,20 @@ def Cut(
   given = {x.op for x in tf.nest.flatten(arguments) if x is not None}
   ends = tf.nest.flatten(results)
   effects = [op for op in keys if op.op_def.is_stateful]
-  needed = Upstream([*(x.op for x in ends), *effects], lambda op: op not in given)
+  needed = graphs.Upstream(
+    [*(x.op for x in ends), *effects], lambda op: op not in given
+  )
   order = Order(graph)
   own = collections.defaultdict(list)
   for op in needed & keys.keys():
     own[keys[op]].append(op)
+
+  def IsIn(key: Any, op: tf.Operation) -> bool:
+    return op in needed and keys.get(op, key) == key
+
   members, inputs = {}, {}
   for key in sorted(own):
-    found = Upstream(own[key], lambda op, k=key: op in needed and keys.get(op, k) == k)  # type: ignore[misc]
+    found = graphs.Upstream(own[key], functools.partial(IsIn, key))
     members[key] = sorted(found, key=order.__getitem__)
     taken = (x for op in members[key] for x in op.inputs if x.op not in found)
     inputs[key] = list({x.name: x for x in taken}.values())

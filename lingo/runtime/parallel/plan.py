@@ -1,4 +1,4 @@
-"""Reads `task.train.plan`: checks how its fields combine, and chooses the way to run."""
+"""Reads `task.train.plan`: checks how its fields combine, and chooses the executor."""
 
 import logging
 import math
@@ -6,19 +6,15 @@ import math
 import tensorflow as tf
 
 from lingo import config, core, errors, rewrites
-from lingo.core import context
+from lingo.core import building, context
 from lingo.model import settings
-from lingo.runtime import flops, live_model
-from lingo.runtime.parallel import (
-  accumulation,
-  cluster,
-  devices,
-  layout,
-  pipeline,
-  sharded,
-  sharding,
-)
+from lingo.runtime.parallel import devices, executors
+from lingo.runtime.parallel.mesh import sharded, sharding
+from lingo.runtime.parallel.pipeline import layout, staged
 from lingo.runtime.parallel.replicas import Replicas
+from lingo.runtime.parallel.workers import cluster
+from lingo.runtime.state import live_model
+from lingo.runtime.step import flops
 
 
 def ReserveDevices(plan: config.Params) -> None:
@@ -55,9 +51,17 @@ def Check(model: live_model.LiveModel) -> None:
     )
 
 
-def ChooseWay(
+def RequireOneDevice(model: live_model.LiveModel, what: str) -> None:
+  plan = model.task.params.train.plan
+  if max(plan.workers, plan.replicas, plan.stages or 1) > 1 or sharding.Shape(model):
+    raise errors.ConfigError(
+      f'{what} runs on one device. Give --workers=1 --replicas=1 --stages=1 --mesh=none.'
+    )
+
+
+def ChooseExecutor(
   model: live_model.LiveModel, xla: bool, team: cluster.Team
-) -> accumulation.Way:
+) -> executors.Executor:
   plan = model.task.params.train.plan
   Check(model)
   if model.shard:
@@ -67,18 +71,19 @@ def ChooseWay(
       'Only training uses the mesh: this runs on one device.'
     )
   if layout.IsPlaced(model):
-    return pipeline.Pipeline(model, xla)
+    return staged.Pipeline(model, xla)
   if plan.replicas * team.count > 1:
     return Replicas(model, xla, team)
-  if any(p.cls is rewrites.Outline and p.loop for p in model.task.params.rewrites):
-    return accumulation.Looped(model, xla)
+  listed = (r for _, r in building.AllRewrites(model.task))
+  if any(type(r) is rewrites.Outline and r.params.loop for r in listed):
+    return executors.Looped(model, xla)
   if plan.microbatches * plan.lanes > 1:
-    return accumulation.Accumulation(model, xla)
-  return accumulation.Whole(model, xla)
+    return executors.Accumulation(model, xla)
+  return executors.OnePart(model, xla)
 
 
 def NoteUnusedPlacement(model: live_model.LiveModel, step: tf.Graph) -> None:
-  """`with` blocks show only in a trace, which is too late for them to choose the way."""
+  """`with` blocks show only in a trace, which is too late for them to choose the executor."""
   if model.task.params.train.plan.stages is None and not layout.IsPlaced(model):
     found = {core.PlacementOf(op) for op in flops.Operations(step)}
     if found - {context.Placement()}:

@@ -12,10 +12,12 @@ import tensorflow as tf
 from lingo import errors, optim
 from lingo.core import NestedMap, context
 from lingo.data import base_input
-from lingo.runtime import gradients, live_model
-from lingo.runtime.gradients import Contribution, Mean
-from lingo.runtime.live_model import Tensors
-from lingo.runtime.parallel import accumulation, cluster
+from lingo.runtime.parallel import executors
+from lingo.runtime.parallel.workers import cluster
+from lingo.runtime.state import live_model
+from lingo.runtime.state.train_state import TrainState
+from lingo.runtime.step import gradients
+from lingo.runtime.step.gradients import Contribution, Mean
 
 _log = logging.getLogger(__name__)
 
@@ -28,7 +30,7 @@ def _RefuseToSum(x: tf.Tensor) -> tf.Tensor:
   raise _NeedsPeers
 
 
-class Replicas(accumulation.Accumulation):
+class Replicas(executors.Accumulation):
   """Each micro-batch is split among the replicas of all workers."""
 
   def __init__(
@@ -41,11 +43,11 @@ class Replicas(accumulation.Accumulation):
     self._ambient = {'all_sum': _RefuseToSum}
     self._in_lockstep = False
     self._like: Any = None
-    self._pack = accumulation.Function(self._Pack, xla)
-    self._unpack = accumulation.Function(self._Unpack, xla)
+    self._pack = executors.Function(self._Pack, xla)
+    self._unpack = executors.Function(self._Unpack, xla)
 
   def Gradients(
-    self, state: Tensors, step: tf.Tensor, batch: NestedMap
+    self, state: TrainState, step: tf.Tensor, batch: NestedMap
   ) -> list[Contribution]:
     strategy = self._strategy
     indices = strategy.experimental_distribute_values_from_function(
@@ -58,7 +60,7 @@ class Replicas(accumulation.Accumulation):
       return self.Gradients(state, step, batch)
     return [self._unpack(self._team.Reduce(strategy, flat))]
 
-  def Apply(self, pure_update: accumulation.PureUpdate, *args: Any) -> tf.Tensor:
+  def Apply(self, pure_update: executors.PureUpdate, *args: Any) -> tf.Tensor:
     try:
       self._ShareWork(_RefuseToSum)
       return super().Apply(pure_update, *args)
@@ -84,13 +86,13 @@ class Replicas(accumulation.Accumulation):
     self._in_lockstep = True
 
   def _Replica(
-    self, state: Tensors, step: tf.Tensor, batch: NestedMap, index: int
+    self, state: TrainState, step: tf.Tensor, batch: NestedMap, index: int
   ) -> tf.Tensor:
     rows = base_input.NumRows(batch)
     count = min(rows, self._plan.lanes * self._plan.microbatches) * self._count
-    mine = accumulation.Parts(batch, range(index, count, self._count), count)
+    mine = executors.Parts(batch, range(index, count, self._count), count)
     # A replica that gets no row runs the first one, which then counts for nothing.
-    (spare,) = accumulation.Parts(batch, [0], rows)
+    (spare,) = executors.Parts(batch, [0], rows)
     if self._in_lockstep:
       found: list[Contribution] = []
       for part in mine:
@@ -108,9 +110,9 @@ class Replicas(accumulation.Accumulation):
 
   def _InLockstep(
     self,
-    state: Tensors,
+    state: TrainState,
     step: tf.Tensor,
-    part: accumulation.Part,
+    part: executors.Part,
     is_real: bool,
     index: int,
   ) -> Contribution:

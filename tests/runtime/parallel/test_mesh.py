@@ -10,8 +10,11 @@ from tensorflow.experimental import dtensor
 import lingo
 import parallel_toys
 import toys
-from lingo.runtime import flops, run, training
-from lingo.runtime.parallel import cluster, propagation, sharding
+from lingo.runtime import run
+from lingo.runtime.parallel.mesh import propagation, sharding
+from lingo.runtime.parallel.workers import cluster
+from lingo.runtime.step import flops
+from lingo.runtime.train import trainer
 from parallel_toys import Last, Plan
 
 _MESH = 'data:2,model:2'
@@ -47,20 +50,20 @@ def test_each_device_has_its_share_of_bytes_and_work(tmp_path, texts, monkeypatc
   toys.Trained(tmp_path, changes | Steps(0, _MESH), parallel_toys.Moe, datadir=texts)
   opened = run.Run(tmp_path)
   opened.config.task.train.max_steps = 2
-  trainer = training.Resume(opened, cluster.Team())
-  trainer.Train()
-  model, held, kinds = trainer.position.model, collections.Counter(), set()
-  for key, variable in model.variables.items():
+  live = trainer.Trainer(opened, cluster.Team())
+  live.Train([])
+  model, held, kinds = live.position.model, collections.Counter(), set()
+  for key, variable in model.variables.Leaves().items():
     whole = variable.shape.num_elements() * variable.dtype.size
-    weight = model.weights[model.OwnerOf(key)]
-    is_split = any(weight.axes or ()) and not key.endswith('/count')
+    weight = model.weights[key.path]
+    is_split = any(weight.axes or ()) and key.slot != 'count'
     kinds |= set(weight.axes) if is_split else set()
     for part in dtensor.unpack(variable.value):
       size = part.shape.num_elements() * variable.dtype.size
       assert size == (whole // 2 if is_split else whole), key
       held[part.backing_device] += size
   assert kinds == {None, 'heads', 'vocab', 'experts'}
-  assert {key.split('/')[0] for key in model.variables} >= {'optimizer', 'ema'}
+  assert model.variables.optimizer and model.variables.averages
   assert list(held.values()) == [sum(sharding.Report(model)['per_device'].values())] * 4
   mine = sum(work / 2 ** len(axes) for work, axes in ways)
   assert 0.25 <= mine / sum(work for work, _ in ways) < 0.3

@@ -10,8 +10,9 @@ import lingo
 import parallel_toys
 import toys
 from lingo import errors, optim, rewrites
-from lingo.runtime import flops, step
-from lingo.runtime.parallel import balancing, pipeline
+from lingo.runtime.parallel import train_step
+from lingo.runtime.parallel.pipeline import balancing, staged
+from lingo.runtime.step import flops
 from parallel_toys import Plan
 
 # One step of plain SGD at rate 1 makes the weights show the gradients.
@@ -112,11 +113,11 @@ def test_blocks_run_on_their_devices_forward_and_backward(tmp_path):
     tmp_path, Plan(microbatches=2), Plan(stages=3), parallel_toys.BlocksLine
   )
   model = session._trainer.position.model
-  for key, variable in model.variables.items():
-    assert variable.device[-1] == ('1' if 'fc[1]' in key else '0'), key
-  train_step = step.TrainStep(model)
-  train_step(0, session.task.input_generator.SyntheticBatch())
-  graph, found = train_step.function.last.graph, collections.defaultdict(set)
+  for key, variable in model.variables.Leaves().items():
+    assert variable.device[-1] == ('1' if 'fc[1]' in key.path else '0'), key
+  step = train_step.TrainStep(model)
+  step(0, session.task.input_generator.SyntheticBatch())
+  graph, found = step.function.last.graph, collections.defaultdict(set)
   for call in graph.get_operations():
     if call.type.endswith('Call') and 'stage' in (name := call.get_attr('f').name):
       for op in flops.Operations(graph._get_function(name).graph):
@@ -175,7 +176,7 @@ def test_an_impossible_split_is_a_config_error(tmp_path, stages, listed, message
 @pytest.mark.parametrize('kind', ['gpipe', '1f1b'])
 def test_a_schedule_overlaps_stages_and_bounds_what_they_hold(stages, parts, kind):
   ends, free, held = {}, [0] * stages, [[0] for _ in range(stages)]
-  for stage, part, back in pipeline.Schedule(stages, parts, kind):
+  for stage, part, back in staged.Schedule(stages, parts, kind):
     needs = [(s, part, False) for s in range(stages if back else stage)]
     needs += [(s, part, True) for s in range(stage + 1, stages) if back]
     free[stage] = ends[stage, part, back] = 1 + max(

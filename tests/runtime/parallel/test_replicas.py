@@ -6,7 +6,7 @@ import lingo
 import parallel_toys
 import toys
 from lingo import errors, rewrites
-from lingo.runtime.parallel import cluster
+from lingo.runtime.parallel.workers import cluster
 from parallel_toys import Plan
 
 

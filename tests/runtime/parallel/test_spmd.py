@@ -5,8 +5,9 @@ import pytest
 import tensorflow as tf
 
 from lingo import core, errors
-from lingo.runtime import flops
-from lingo.runtime.parallel import cluster, lowering, mesh, propagation, spmd
+from lingo.runtime.parallel.mesh import lowering, mesh, propagation, spmd
+from lingo.runtime.parallel.workers import cluster
+from lingo.runtime.step import flops
 
 _IDS = np.array([[3, 0], [1, 1], [2, 0], [3, 3]], np.int32)
 _UNARY = [tf.abs, tf.cos, tf.sin, tf.exp, tf.math.expm1, tf.math.erf, tf.math.erfc]

@@ -3,7 +3,7 @@ import threading
 import pytest
 import tensorflow as tf
 
-from lingo.runtime.parallel import watchdog
+from lingo.runtime.parallel.workers import watchdog
 
 _SECONDS = 0.02
 

@@ -16,7 +16,7 @@ import pytest
 
 import parallel_toys
 import toys
-from lingo.runtime import checkpoints, history
+from lingo.runtime.storage import checkpoints, history
 from parallel_toys import Last, Plan
 
 pytestmark = pytest.mark.slow

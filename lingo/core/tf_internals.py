@@ -1,0 +1,137 @@
+"""Every private TensorFlow name that lingo uses, and every match on its error texts.
+
+A new TensorFlow release can break this file, and should break no other.
+"""
+
+import contextlib
+import errno
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
+from tensorflow.compiler.xla.service import hlo_pb2
+from tensorflow.python.framework import tensor_util
+
+# Graphs.
+
+
+def FunctionGraph(op: tf.Operation, attribute: str = 'f') -> tf.Graph | None:
+  """The graph of the function that an attribute of `op` names."""
+  function = op.graph._get_function(op.get_attr(attribute).name)
+  return function and function.graph
+
+
+def CopyOp(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> tf.Operation:
+  """Makes `op` again in the default graph, on other inputs."""
+  graph, attributes = tf.compat.v1.get_default_graph(), dict(op.node_def.attr)
+  attributes.pop('_class', None)  # It names an op that may not have been copied.
+  for value in attributes.values():
+    for function in [value.func] if value.func.name else value.list.func:
+      graph._add_function_recursive(op.graph._get_function(function.name))
+  dtypes = [x.dtype for x in op.outputs]
+  copy = graph._create_op_internal(
+    op.type, inputs, dtypes, name=op.name, attrs=attributes
+  )
+  for old, new in zip(op.outputs, copy.outputs, strict=True):
+    new.set_shape(old.shape)
+  return copy
+
+
+def SetInput(op: tf.Operation, index: int, tensor: tf.Tensor) -> None:
+  op._update_input(index, tensor)
+
+
+def Labelling(name: str, value: Any) -> contextlib.AbstractContextManager[None]:
+  """A block whose ops all get this attribute."""
+  return tf.compat.v1.get_default_graph()._attr_scope({name: value})
+
+
+def HasCustomGradient(op: tf.Operation) -> bool:
+  return '_gradient_op_type' in op.node_def.attr
+
+
+def Uninlined(fn: Callable[..., Any]) -> Any:
+  """A function that stays a call, and so gets an executor, and a thread, of its own."""
+  return tf.function(fn, autograph=False, experimental_attributes={'_noinline': True})
+
+
+def TryToEvaluate(x: tf.Tensor) -> Any:
+  """The value of a tensor that only constants feed, or None."""
+  return tensor_util.try_evaluate_constant(x)
+
+
+def NumberCollectivesFrom(first: int) -> None:
+  tf.distribute.MultiWorkerMirroredStrategy._collective_key_base = first
+
+
+# XLA.
+
+
+def UnderXla() -> bool:
+  """Whether XLA will compile the code that is being traced."""
+  return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def OptimizationBarrier(x: tf.Tensor) -> tf.Tensor:
+  return xla.optimization_barrier(x)[0]
+
+
+def CompiledBuffers(function: Any, *args: Any) -> Sequence[Any]:
+  """The allocations that XLA plans for a call of a compiled `tf.function`."""
+  ir = function.experimental_get_compiler_ir(*args)
+  proto = hlo_pb2.HloProto.FromString(ir(stage='optimized_hlo_proto_serialized'))
+  return proto.buffer_assignment.buffer_allocations
+
+
+# Errors.
+
+
+def Cause(error: BaseException) -> str:
+  """An error's message, without the names of nodes and functions around it."""
+  text = getattr(error, 'message', str(error)).split(" for '{{node")[0]
+  return text.rpartition('}} ')[2].split(' [Op:')[0].strip()
+
+
+def XlaRefusal(error: tf.errors.OpError) -> str | None:
+  """What XLA cannot compile, if that is the error."""
+  if not re.search('XLA|tf2xla|compile-time constant', error.message):
+    return None
+  cause = re.split(r'XLA_[CG]PU_JIT: ', error.message)[-1].strip()
+  return re.split(r'\n|\{\{', cause)[0][:120]
+
+
+def DTensorRefusal(error: tf.errors.OpError) -> str | None:
+  found = re.search(r'error: (.{0,200})', error.message)
+  return found[1] if found else None
+
+
+def IsDamagedCompileCache(error: tf.errors.OpError) -> bool:
+  is_read = isinstance(error, tf.errors.DataLossError | tf.errors.OutOfRangeError)
+  return is_read and bool(re.search('Read less bytes|xla_compile_cache', error.message))
+
+
+def IsFailedCollective(error: BaseException) -> bool:
+  return isinstance(error, tf.errors.OpError) and 'collective' in error.message.lower()
+
+
+def IsOutOfMemory(error: BaseException) -> bool:
+  is_ours = isinstance(
+    error, tf.errors.ResourceExhaustedError | tf.errors.InternalError
+  )
+  text = str(getattr(error, 'message', ''))
+  return is_ours and bool(re.search('OOM|[Oo]ut of memory|[Ff]ailed to allocate', text))
+
+
+@contextlib.contextmanager
+def AsOsErrors() -> Iterator[None]:
+  """Turns the failure of TensorFlow's own writing into an OSError."""
+  try:
+    yield
+  except tf.errors.OpError as e:
+    cause = Cause(e).rpartition('; ')[2]
+    numbers = (n for n in errno.errorcode if os.strerror(n) in cause)
+    number = max(numbers, key=lambda n: len(os.strerror(n)), default=0)
+    raise OSError(number, os.strerror(number) if number else cause) from None

@@ -1,0 +1,1 @@
+"""What the commands that study a model or a run measure."""

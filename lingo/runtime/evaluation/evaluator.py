@@ -1,0 +1,176 @@
+"""Evaluates and decodes a data set with a model's current weights."""
+
+import collections
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from lingo import core, errors, metrics
+from lingo.core import NestedMap
+from lingo.data import base_input
+from lingo.runtime.parallel.workers import cluster
+from lingo.runtime.run import Run
+from lingo.runtime.state import live_model
+from lingo.runtime.step import batches, gradients
+
+_ALONE = cluster.Team()
+
+
+class Output(NamedTuple):
+  """A pair from `PostProcessDecodeOut`, and where its example is in the input, if known."""
+
+  key: Any
+  value: Any
+  place: Any = None
+
+
+@dataclasses.dataclass
+class Result:
+  """The scores of a data set and, from decoding, its outputs and metric objects."""
+
+  scores: dict[str, float]
+  outputs: list[Output] | None = None
+  metrics: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+def WithDerived(task: Any, means: Mapping[str, float]) -> dict[str, float]:
+  """Adds a task's derived metrics, but for those that follow from an absent one."""
+  given = collections.defaultdict(lambda: math.nan, means)
+  derived = task.DerivedMetrics(given)
+  is_whole = len(given) == len(means)
+  return {
+    **means,
+    **{k: x for k, x in derived.items() if is_whole or not math.isnan(x)},
+  }
+
+
+class Evaluator:
+  """It does not use XLA: compiling would take longer than most evaluations do."""
+
+  def __init__(self, run: Run, model: live_model.LiveModel) -> None:
+    self._run, self.model = run, model
+    self._evaluate = batches.PerShape(
+      self._EvaluateBatch, False, model.task.TAKES_ANY_SHAPE
+    )
+    self._decode = batches.PerShape(
+      self._DecodeBatch, False, model.task.TAKES_ANY_SHAPE
+    )
+
+  def Evaluate(self, dataset: str, step: int, team: cluster.Team = _ALONE) -> Result:
+    """Returns the weighted mean of each metric that has weight. Workers take turns."""
+    weights = self._Gathered()
+    with team.WithoutDeadline():
+      everything = self._Batches(dataset, decoding=False)
+      mine = _Means(
+        self._Call(self._evaluate, step, batch, weights)
+        for batch, _ in itertools.islice(everything, team.index, None, team.count)
+      )
+    means = mine if team.count == 1 else _Means(team.Gather(mine))
+    del means[gradients.SAMPLES]
+    scores = {name: value for name, (value, weight) in sorted(means.items()) if weight}
+    return Result(WithDerived(self.model.task, scores))
+
+  def Decode(self, dataset: str, step: int, team: cluster.Team = _ALONE) -> Result:
+    """Returns the task's decoder metrics. These do not add up, so the chief decodes all."""
+    weights = self._Gathered()
+    with team.WithoutDeadline():
+      result = self._Decode(dataset, step, weights) if team.is_chief else Result({})
+    result.scores = team.Gather(result.scores)[0]
+    return result
+
+  def _Decode(self, dataset: str, step: int, weights: list[tf.Tensor]) -> Result:
+    task = self.model.task
+    chosen = {name: p.Instantiate() for name, p in task.params.eval.metrics.items()}
+    objects = dict(task.CreateDecoderMetrics() or {}) | chosen
+    outputs: list[Output] = []
+    for batch, places in self._Batches(dataset, decoding=True):
+      decoded = tf.nest.map_structure(
+        _ToArray, self._Call(self._decode, step, batch, weights)
+      )
+      with core.SetEval(True):
+        pairs = list(task.PostProcessDecodeOut(decoded, objects) or ())
+      known = places if len(places) == len(pairs) else [None] * len(pairs)
+      outputs += [
+        Output(key, x, place) for (key, x), place in zip(pairs, known, strict=True)
+      ]
+    if all(output.place for output in outputs):
+      outputs.sort(key=lambda output: output.place.rank)
+    scores: dict[str, float] = {}
+    for name, metric in objects.items():
+      is_ours = isinstance(metric, metrics.BaseMetric)
+      scores |= metric.Scalars(name) if is_ours else {name: float(metric.value)}
+    return Result(scores, outputs, objects)
+
+  def _Batches(
+    self, dataset: str, decoding: bool
+  ) -> Iterator[tuple[NestedMap, list[Any]]]:
+    """Yields each batch and, for decoding, the places of its examples."""
+    source, p = self._run.EvalInput(dataset), self.model.task.params.eval
+    limits = [source.params.eval_samples_per_summary, p.samples_per_summary]
+    if decoding:
+      limits[:0] = (
+        source.params.decoder_samples_per_summary,
+        p.decoder_samples_per_summary,
+      )
+    limit = next((n for n in limits if n is not None), 0)
+    seen = 0
+    for batch in source.EvalBatches():
+      rows, places = base_input.NumRows(batch), list[Any]()
+      if limit and seen + rows >= limit:
+        yield base_input.SliceRows(batch, 0, limit - seen), places[: limit - seen]
+        return
+      yield batch, places
+      seen += rows
+    if not seen:
+      raise errors.DataError(f'The dataset {dataset!r} holds no example.')
+
+  def _Gathered(self) -> list[tf.Tensor]:
+    """Returns the weights of a model on a mesh. Any other's are read in the trace."""
+    return list(self.model.EvalValues().values()) if self.model.shard else []
+
+  def _Call(
+    self,
+    function: batches.PerShape,
+    step: int,
+    batch: NestedMap,
+    weights: list[tf.Tensor],
+  ) -> Any:
+    inputs = NestedMap(step=tf.constant(step, tf.int64), batch=batch, weights=weights)
+    # Gathered weights may fit only in the host's memory.
+    with live_model.BlamingTheConfig(), tf.device('CPU:0' if weights else None):
+      return function(inputs)
+
+  def _Theta(self, inputs: NestedMap) -> NestedMap:
+    model = self.model
+    if not inputs.weights:
+      return model.Theta(model.EvalValues())
+    pairs = zip(model.weights.values(), inputs.weights, strict=True)
+    return model.Theta({w.path: tf.ensure_shape(x, w.shape) for w, x in pairs})
+
+  def _EvaluateBatch(self, inputs: NestedMap) -> Any:
+    task, theta = self.model.task, self._Theta(inputs)
+    return gradients.CallTask(task, theta, inputs.step, inputs.batch, is_eval=True)[0]
+
+  def _DecodeBatch(self, inputs: NestedMap) -> Any:
+    task, theta = self.model.task, self._Theta(inputs)
+    with core.CallContext(is_eval=True, step=inputs.step, seed=task.params.random_seed):
+      return task.DecodeWithTheta(theta, inputs.batch)
+
+
+def _Means(parts: Iterable[Mapping[str, Any]]) -> dict[str, tuple[float, float]]:
+  """Pools `(value, weight)` pairs by name."""
+  means: dict[str, metrics.AverageMetric] = collections.defaultdict(
+    metrics.AverageMetric
+  )
+  for part in parts:
+    for name, (value, weight) in part.items():
+      means[name].Update(float(value), float(weight))
+  return {name: (mean.value, mean.total_weight) for name, mean in means.items()}
+
+
+def _ToArray(x: Any) -> Any:
+  return x.numpy() if tf.is_tensor(x) else x

@@ -1,0 +1,1 @@
+"""A model whose weights are sharded over a mesh of devices."""

@@ -1,0 +1,1 @@
+"""A model cut into stages, each on its own device."""

@@ -1,0 +1,1 @@
+"""Signatures, exports and `Predictor`."""

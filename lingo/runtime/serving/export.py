@@ -1,0 +1,184 @@
+"""Exports: a SavedModel of stock ops, its vocabulary, and `export.json`."""
+
+import dataclasses
+import json
+import logging
+import os
+import pathlib
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from lingo import config, core, errors, fs
+from lingo.config import names, stored
+from lingo.core import arrays, graphs, tf_internals
+from lingo.runtime.run import Position, Run
+from lingo.runtime.serving import signatures
+from lingo.runtime.state import live_model
+from lingo.runtime.storage import assets, run_directory, versioned
+
+FORMAT_VERSION = 1
+MANIFEST = 'export.json'
+
+_log = logging.getLogger(__name__)
+
+
+def Write(run: Run, position: Position, out: str | os.PathLike[str]) -> pathlib.Path:
+  """Writes the export whole or not at all. It replaces only an earlier export."""
+  target = fs.LocalPath(out, 'The export folder')
+  if fs.IsOccupied(target) and not (target / MANIFEST).is_file():
+    raise errors.ConfigError(
+      f'{target} exists and is not an export. Choose another --out.'
+    )
+  model = run.Build(position.model.stage.Plain())
+  values = position.model.EvalValues()
+  variables = {path: tf.Variable(x, trainable=False) for path, x in values.items()}
+  traced = _Trace(model, variables)
+  if len(needed := _ThoseRead(traced, variables)) < len(variables):
+    variables, traced = needed, _Trace(model, needed)
+  module = tf.Module()
+  module.weights = list(variables.values())
+  functions = {name: traced[name].function for name in traced}
+  functions.setdefault('serving_default', signatures.Choose(traced, None).function)
+  manifest = {
+    'experiment': run.info.experiment.rpartition(os.sep)[2],
+    'step': position.step,
+    'versions': run_directory.Versions(),
+    'subgraphs': list(traced),
+    'weights': list(variables),
+    'assets': assets.Digests(run.directory.assets),
+    'frontend': _StoredFrontend(model.task.FrontendParams()),
+  }
+  with fs.Publishing(target) as draft:
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    with tf_internals.AsOsErrors():
+      tf.saved_model.save(module, str(draft), functions, options)
+    (draft / 'assets').mkdir(exist_ok=True)
+    for name in manifest['assets']:
+      (draft / 'assets' / name).parent.mkdir(parents=True, exist_ok=True)
+      (draft / 'assets' / name).write_bytes((run.directory.assets / name).read_bytes())
+    versioned.WriteJson(draft / MANIFEST, FORMAT_VERSION, manifest)
+  return target
+
+
+def _Trace(
+  model: live_model.LiveModel, variables: Mapping[str, tf.Variable]
+) -> signatures.Signatures:
+  """A weight that has no variable must be one that nothing reads."""
+
+  def Value(path: str, weight: core.Weight) -> tf.Tensor:
+    if path in variables:
+      return tf.convert_to_tensor(variables[path])
+    return tf.broadcast_to(
+      tf.zeros([], weight.dtype), tf.constant(weight.shape, tf.int64)
+    )
+
+  return signatures.Signatures(
+    model, lambda: {k: Value(k, w) for k, w in model.weights.items()}
+  )
+
+
+def _ThoseRead(
+  traced: signatures.Signatures, variables: dict[str, tf.Variable]
+) -> dict[str, tf.Variable]:
+  handles = set()
+  for graph in (signature.function.graph for signature in traced.values()):
+    reached = _Needed(graph)
+    handles |= {
+      id(outside) for outside, inside in graph.captures if inside.op in reached
+    }
+  return {path: v for path, v in variables.items() if id(v.handle) in handles}
+
+
+def _Needed(graph: tf.Graph) -> set[tf.Operation]:
+  """The ops behind a function's results and effects. Reading a variable is no effect."""
+
+  def Inputs(op: tf.Operation) -> list[tf.Tensor]:
+    body = (
+      tf_internals.FunctionGraph(op) if op.type.endswith('PartitionedCall') else None
+    )
+    if body is None:
+      return list(op.inputs)
+    inside = _Needed(body)
+    return [
+      x for x, arg in zip(op.inputs, body.inputs, strict=True) if arg.op in inside
+    ]
+
+  ops = graph.get_operations()
+  effects = (op for op in ops if op.op_def.is_stateful and op.type != 'ReadVariableOp')
+  return graphs.Upstream([*(x.op for x in graph.outputs), *effects], inputs=Inputs)
+
+
+def _StoredFrontend(params: config.InstantiableParams | None) -> Any:
+  data = stored.ToJson(params)
+  try:
+    stored.FromJson(json.loads(json.dumps(data)), _ResolveBuiltIn)
+  except errors.ConfigError:
+    _log.warning(
+      "The text interface needs your own code, and an export imports none. This one's "
+      'subgraphs work; for text in and text out, open the run directory.'
+    )
+    return None
+  return data
+
+
+def _ResolveBuiltIn(object_id: str) -> Any:
+  """Imports one of lingo's configurable classes, and nothing else."""
+  found = names.Resolve(object_id) if object_id.startswith('lingo.') else None
+  if not (isinstance(found, type) and issubclass(found, config.Configurable)):
+    raise errors.ConfigError(
+      f"An export may name only lingo's classes, not {object_id}."
+    )
+  return found
+
+
+@dataclasses.dataclass
+class Export:
+  """An export that has been loaded. `module` keeps the variables alive."""
+
+  module: Any
+  signatures: dict[str, signatures.Signature]
+  variables: dict[str, tf.Variable]
+  frontend: config.InstantiableParams | None
+
+
+def Read(folder: pathlib.Path) -> Export:
+  manifest = versioned.ReadJson(
+    folder / MANIFEST,
+    FORMAT_VERSION,
+    subgraphs=list[str],
+    weights=list[str],
+    frontend=dict | None,
+    assets=dict[str, str] | None,
+  )
+  assets.Require(manifest.get('assets') or {}, folder / 'assets', folder)
+  with stored.BlamingTheFile(folder / MANIFEST):
+    frontend = stored.FromJson(manifest.get('frontend'), _ResolveBuiltIn)
+  try:
+    with arrays.WithoutWildcards(folder) as plain:
+      module = tf.saved_model.load(plain)
+    functions = {name: module.signatures[name] for name in manifest['subgraphs']}
+    variables = dict(
+      zip(manifest['weights'], getattr(module, 'weights', ()), strict=True)
+    )
+  except (
+    OSError,
+    ValueError,
+    KeyError,
+    RuntimeError,
+    IndexError,
+    tf.errors.OpError,
+  ) as e:
+    raise errors.DataError(
+      f'Cannot load the export {folder}: {e}'.split('\n')[0]
+    ) from None
+  return Export(
+    module,
+    {
+      k: signatures.Signature(f, f.structured_input_signature[1])
+      for k, f in functions.items()
+    },
+    variables,
+    frontend,
+  )

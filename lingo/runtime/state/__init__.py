@@ -1,0 +1,1 @@
+"""`TrainState`, and where one comes from: initial values, a checkpoint, other weights."""

@@ -1,0 +1,160 @@
+"""A stage's task with its variables: weights, and all that training adds to them."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from lingo import core, errors, optim
+from lingo.core import intercept, loading, tf_internals
+from lingo.model import settings, stages
+from lingo.optim import learner as learner_lib
+from lingo.runtime.state import loss_scale
+from lingo.runtime.state.train_state import Key, Tensors, TrainState
+
+_log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def BlamingTheConfig() -> Iterator[None]:
+  """Reports a wrong shape, type or value inside a layer as a mistake in the config,
+  and TensorFlow's lack of memory as Python's."""
+  try:
+    yield
+  except errors.UserError:
+    raise
+  except (tf.errors.ResourceExhaustedError, tf.errors.InternalError) as e:
+    if tf_internals.IsOutOfMemory(e):
+      raise MemoryError(tf_internals.Cause(e)) from None
+    raise
+  except (ValueError, TypeError, AttributeError, tf.errors.InvalidArgumentError) as e:
+    if not (layer := intercept.BlamedLayer(e)):
+      raise
+    raise errors.ConfigError(
+      f'In the layer {layer}: {tf_internals.Cause(e)}{errors.UserLine(e)}'
+    ) from e
+
+
+class LiveModel:
+  """Starts as a dry build; `Load` makes the variables.
+
+  Attributes:
+    variables: A `TrainState` of variables.
+    shard: On a mesh, makes a variable from its weight's path and its value. To read such
+      a variable is to gather it, which all workers must do together.
+  """
+
+  def __init__(self, stage: stages.ResolvedStage) -> None:
+    self.stage = stage
+    with BlamingTheConfig():
+      self.task = core.BuildModel(stage.task, dry=True)
+    self.weights: dict[str, core.Weight] = {w.path: w for w in self.task.Weights()}
+    self.variables = TrainState.Of({})
+    self.shard: Callable[[str, tf.Tensor], Any] | None = None
+
+  @functools.cached_property
+  def learners(self) -> list[optim.Learner]:
+    learners = [p.Instantiate() for p in settings.LearnerParams(self.task.params.train)]
+    for learner in learners:
+      learner.Bind(list(self.weights.values()))
+    return learners
+
+  def InitialWeights(self) -> Tensors:
+    """Returns, by path, what the layers and their rewrites start from."""
+    return {
+      path: loading.Lazy(w.shape, w.dtype, w.initial_value)
+      for path, w in self.weights.items()
+    }
+
+  def InitialState(self, weights: Tensors) -> TrainState:
+    """Returns the state before the first step."""
+    trained = {w.path for learner in self.learners for w in learner.weights}
+    averaged = sorted(trained) if self.task.params.train.ema_decay else ()
+    return TrainState(
+      weights,
+      {
+        x.params.name: learner_lib.ByWeight(x.InitState(weights)) for x in self.learners
+      },
+      {path: tf.cast(weights[path], tf.float32) for path in averaged},
+      loss_scale.InitialState() if self.task.scales_loss else {},
+    )
+
+  @BlamingTheConfig()
+  def Load(self, saved: TrainState, training: bool, origin: str = 'The state') -> None:
+    """Sets every variable, and reads from `saved` only what it needs for that.
+
+    Args:
+      saved: Must hold each weight. Training state that it lacks starts afresh.
+      training: Whether to load more than the weights and their averages.
+      origin: Names `saved` in errors.
+    """
+    fix = 'To reuse part of it, start a new run with task.train.warm_start.'
+    exact = loading.Match(self.weights, saved.ExactWeights(), origin, fix)
+    if training:
+      state = self._Completed(
+        saved, {k: tf.convert_to_tensor(x) for k, x in exact.items()}
+      )
+    else:  # A master copy has more to give only to a wider dtype.
+      same = {
+        k: x
+        for k, w in self.weights.items()
+        if (x := saved.weights[k]).dtype == w.dtype
+      }
+      averages = saved.averages if self.task.params.train.ema_decay else {}
+      state = TrainState(exact | same, {}, averages, {})
+    old = self.variables.Leaves()
+    self.variables = TrainState.Of(
+      {key: self._Variable(key, x, old.get(key)) for key, x in state.Leaves().items()}
+    )
+
+  def _Completed(self, saved: TrainState, weights: Tensors) -> TrainState:
+    leaves, given, new = self.InitialState(weights).Leaves(), saved.Leaves(), []
+    for key, x in leaves.items():
+      if key.part == 'weights' or key.slot == learner_lib.MASTER:
+        continue
+      if key in given and tuple(given[key].shape) == tuple(x.shape):
+        leaves[key] = tf.cast(tf.convert_to_tensor(given[key]), x.dtype)
+      else:
+        new.append(str(key))
+    if new and saved.optimizer:
+      _log.info(f'Not in the checkpoint, and so starting afresh: {errors.Listed(new)}.')
+    return TrainState.Of(leaves)
+
+  def _Variable(self, key: Key, value: Any, old: Any) -> Any:
+    weight, value = self.weights.get(key.path), tf.convert_to_tensor(value)
+    is_weight = weight is not None and key.part == 'weights'
+    if weight and is_weight:
+      value = tf.cast(value, weight.dtype)
+      old = weight.variable if old is None else old
+    if old is not None:
+      old.assign(value)
+      return old
+    if self.shard:
+      return self.shard(key.path, value)
+    if weight and is_weight:
+      return weight.Materialize(value)
+    with tf.device(weight and weight.device):
+      return tf.Variable(value, trainable=False)
+
+  def Snapshot(self) -> TrainState:
+    """Returns every variable's value. TensorFlow copies one only when it next changes."""
+    return self.variables.Map(tf.convert_to_tensor)
+
+  def Commit(self, changed: TrainState) -> None:
+    variables = self.variables.Leaves()
+    for key, value in changed.Leaves().items():
+      variables[key].assign(value, read_value=False)
+
+  def EvalValues(self) -> Tensors:
+    """Returns the weights to evaluate, by path: the averages, where there are any."""
+    chosen = self.variables.weights | self.variables.averages
+    return {
+      k: tf.cast(tf.convert_to_tensor(chosen[k]), w.dtype)
+      for k, w in self.weights.items()
+    }
+
+  def Theta(self, values: Mapping[str, Any]) -> core.NestedMap:
+    return self.task.MapWeights(lambda weight: values[weight.path])

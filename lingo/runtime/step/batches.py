@@ -1,0 +1,87 @@
+"""Batches on their way into a traced function."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from lingo import cache, errors, startup
+from lingo.core import NestedMap, tf_internals
+
+
+@contextlib.contextmanager
+def BlamingTheCache() -> Iterator[None]:
+  """Deletes the compiled steps if XLA cannot read one back."""
+  try:
+    yield
+  except tf.errors.OpError as e:
+    if tf_internals.IsDamagedCompileCache(e) and cache.ForgetCompiledSteps():
+      raise errors.RunError(
+        f'A compiled step in {cache.Root()} was damaged, and is now deleted. Run the '
+        'command again.'
+      ) from e
+    raise
+
+
+@contextlib.contextmanager
+def Eagerly(is_on: bool) -> Iterator[None]:
+  """A block in which nothing is traced, so that layers see real values."""
+  was_on = tf.config.functions_run_eagerly()
+  tf.config.run_functions_eagerly(is_on or was_on)
+  try:
+    yield
+  finally:
+    tf.config.run_functions_eagerly(was_on)
+
+
+def Numeric(batch: NestedMap) -> NestedMap:
+  """Leaves out the strings, which XLA cannot take."""
+  return batch.Filter(lambda x: np.asarray(x).dtype.kind not in 'OSU')
+
+
+class PerShape:
+  """`fn(inputs)`, traced once for each set of shapes in the NestedMap `inputs`.
+
+  It is called without `tf.function`'s dispatch, which would cost a small model several
+  percent of its step.
+
+  Attributes:
+    traced: The concrete function for each set of shapes.
+    last: The one that ran last.
+  """
+
+  def __init__(
+    self, fn: Callable[[NestedMap], Any], xla: bool, any_shape: bool = False
+  ) -> None:
+    """With `any_shape`, one trace serves all inputs of the same ranks."""
+    self._any_shape = any_shape
+    self._fn, self._xla = fn, xla
+    self.traced: dict[Hashable, Any] = {}
+    self.last: Any = None
+
+  def __call__(self, inputs: NestedMap) -> Any:
+    tensors = [tf.convert_to_tensor(x) for x in inputs.Flatten()]
+    if tf.config.functions_run_eagerly():
+      return self._fn(inputs.Pack(tensors))
+    function = self.Trace(inputs, tensors)
+    with BlamingTheCache():
+      return function(*tensors)
+
+  def Trace(self, inputs: NestedMap, tensors: list[tf.Tensor]) -> Any:
+    specs = [
+      tf.TensorSpec([None] * t.shape.rank if self._any_shape else t.shape, t.dtype)
+      for t in tensors
+    ]
+    key = (*inputs.Keys(), *specs)
+    if key not in self.traced:
+      function = tf.function(
+        lambda *leaves: self._fn(inputs.Pack(leaves)),
+        jit_compile=self._xla,
+        autograph=False,
+      )
+      with startup.NoCollection():
+        self.traced[key] = function.get_concrete_function(*specs)
+    self.last = self.traced[key]
+    return self.last

@@ -1,0 +1,55 @@
+"""Walks traced graphs, and counts the arithmetic in them."""
+
+import math
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from lingo.core import tf_internals
+
+_CALLS = ('PartitionedCall', 'StatefulPartitionedCall')
+
+
+def Operations(graph: tf.Graph) -> Iterator[tf.Operation]:
+  """Yields each op of `graph`, and of each function it calls, once for every call."""
+  for op in graph.get_operations():
+    yield from _Inside(op)
+
+
+def _Inside(op: tf.Operation) -> Iterator[tf.Operation]:
+  called = tf_internals.FunctionGraph(op) if op.type in _CALLS else None
+  if called is not None:
+    yield from Operations(called)
+  else:
+    yield op
+
+
+def OfOperation(op: tf.Operation) -> float:
+  return sum(map(_Flops, _Inside(op)))
+
+
+def CountFlops(graph: tf.Graph) -> float:
+  """The multiplications and additions in matrix products and convolutions."""
+  return sum(map(_Flops, Operations(graph)))
+
+
+def _Flops(op: tf.Operation) -> float:
+  if not op.type.startswith(('MatMul', 'BatchMatMul', 'Conv2D', 'Einsum')):
+    return 0
+  inputs, out = [x.shape for x in op.inputs], op.outputs[0].shape
+  if not all(shape.is_fully_defined() for shape in (*inputs, out)):
+    return 0
+  if op.type == 'Einsum':
+    terms = op.get_attr('equation').decode().split('->')[0].split(',')
+    sizes = {
+      c: n
+      for t, s in zip(terms, inputs, strict=True)
+      for c, n in zip(t, s, strict=False)
+    }
+    return 2 * math.prod(sizes.values())
+  if op.type.startswith('Conv2D'):
+    kernel = out if op.type.endswith('Filter') else inputs[1]
+    result = out if op.type == 'Conv2D' else inputs[2]
+    return 2 * result.num_elements() * kernel[:3].num_elements()
+  transposed = op.get_attr('transpose_a' if op.type == 'MatMul' else 'adj_x')
+  return 2 * out.num_elements() * inputs[0][-2 if transposed else -1]

@@ -1,0 +1,1 @@
+"""The run directory, checkpoints and history: bytes on disk, and no model."""

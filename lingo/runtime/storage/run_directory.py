@@ -1,0 +1,215 @@
+"""The files that describe a run. docs/run-directory.md gives the format."""
+
+import contextlib
+import dataclasses
+import fcntl
+import functools
+import importlib.metadata
+import os
+import pathlib
+import platform
+import re
+import secrets
+import shutil
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+import filelock
+import tensorflow as tf
+
+from lingo import config, errors, fs
+from lingo.config import sources, stored
+from lingo.runtime.storage import checkpoints, history, versioned
+
+FORMAT_VERSION = 1
+
+# 'latest', 'best', a step, or the path of a checkpoint.
+Choice = str | int | os.PathLike[str]
+
+
+@dataclasses.dataclass
+class RunInfo:
+  """The content of `run.json`."""
+
+  experiment: str = ''
+  overrides: list[str] = dataclasses.field(default_factory=list)
+  datadir: str = ''
+  data: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
+  assets: dict[str, str] = dataclasses.field(default_factory=dict)
+  sources: dict[str, str] = dataclasses.field(default_factory=dict)
+  plan: dict[str, Any] = dataclasses.field(default_factory=dict)
+  versions: dict[str, str] = dataclasses.field(default_factory=dict)
+  id: str = ''
+  parent: dict[str, Any] = dataclasses.field(default_factory=dict)
+  changes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+
+
+class RunDirectory:
+  def __init__(self, path: str | os.PathLike[str]) -> None:
+    self.path = fs.LocalPath(path, 'The log directory')
+    if any(p.is_file() for p in (self.path, *self.path.parents)):
+      raise errors.ConfigError(
+        f'The log directory {self.path} is, or is inside, a file.'
+      )
+    self.assets = self.path / 'assets'
+    self.train = self.path / 'train'
+    self.metrics = self.path / history.FILE
+    self._info = self.path / 'run.json'
+    self._config = self.path / 'control' / 'config.json'
+
+  @property
+  def exists(self) -> bool:
+    return self._info.exists()
+
+  @property
+  def is_locked(self) -> bool:
+    with contextlib.suppress(FileNotFoundError), (self.path / '.lock').open() as file:
+      try:
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+      except BlockingIOError:
+        return True
+    return False
+
+  def _Require(self) -> None:
+    if not self.exists:
+      raise errors.ConfigError(
+        f'{self.path} holds no run (there is no run.json). Check the path, or start one '
+        'with `lingo train --model=NAME --logdir=DIR`.'
+      )
+
+  def ReadInfo(self) -> RunInfo:
+    self._Require()
+    kinds = {k: kind | None for k, kind in typing.get_type_hints(RunInfo).items()}
+    data = versioned.ReadJson(self._info, FORMAT_VERSION, **kinds)
+    return RunInfo(**{name: data[name] for name in kinds if data.get(name) is not None})
+
+  def ReadStoredConfig(self) -> Any:
+    """Returns the config as JSON data, and imports nothing."""
+    self._Require()
+    data = versioned.ReadJson(self._config, FORMAT_VERSION, config=dict)['config']
+    match data:
+      case {'params': {'task': {'params': {'train': dict(), 'eval': dict()}}}}:
+        return data
+    raise errors.DataError(f'{self._config} is damaged: it holds no task.')
+
+  def ReadConfig(self) -> config.Params:
+    """Returns the config. This imports the users' code that it names."""
+    resolve = functools.partial(sources.ResolveWith, self.ReadInfo().sources)
+    with stored.BlamingTheFile(self._config):
+      return stored.FromJson(self.ReadStoredConfig(), resolve)
+
+  def ReadCompletedConfig(self) -> Any:
+    """Returns it as JSON data, if possible with the fields that lingo has gained since."""
+    try:
+      return stored.ToJson(self.ReadConfig())
+    except errors.ConfigError:
+      return self.ReadStoredConfig()
+
+  def CopyDescription(self, to: 'RunDirectory') -> None:
+    """Copies the config and the assets."""
+    for folder in filter(pathlib.Path.is_dir, (self._config.parent, self.assets)):
+      for file in filter(pathlib.Path.is_file, folder.rglob('*')):
+        (copy := to.path / file.relative_to(self.path)).parent.mkdir(
+          parents=True, exist_ok=True
+        )
+        shutil.copyfile(file, copy)
+
+  def ReadRanking(self) -> history.Ranking:
+    """Returns what makes a checkpoint the best, and imports nothing."""
+    data = self.ReadStoredConfig()['params']
+    p = data['task']['params']['eval']['params']
+    listed = stored.FromJson(p['datasets'])
+    known = ['train', *data['datasets']['params']]
+    return history.Ranking.Of(p['best_metric'], p['best_is_highest'], listed, known)
+
+  def OpenCheckpoint(
+    self, choice: Choice = 'latest', ranking: history.Ranking | None = None
+  ) -> checkpoints.Checkpoint:
+    steps, text = checkpoints.Steps(self.train), str(choice)
+    if text == 'best':
+      ranking = ranking or self.ReadRanking()
+      scores = ranking.Scores(history.ReadRecords(self.metrics))
+      if not (scored := [step for step in steps if step in scores]):
+        raise errors.ConfigError(
+          f'No checkpoint is known to be best: none has a {ranking.metric!r} score on '
+          f'{ranking.dataset!r}. See task.eval.interval_steps, or choose latest or a step.'
+        )
+      text = str(min(scored, key=scores.__getitem__))
+    if text == 'latest':
+      return _Newest(self.train)
+    if text.isdecimal() and int(text) in steps:
+      return checkpoints.Open(checkpoints.Prefix(self.train, int(text)))
+    places = (text, f'{text}.index', text.rpartition('@')[0])
+    if not text.isdecimal() and any(map(os.path.exists, places)):
+      return OpenCheckpoint(text)
+    raise errors.ConfigError(
+      f'There is no checkpoint {text!r}. Choose latest, best, the path of one, or a '
+      f'step: {", ".join(map(str, steps)) or "none is saved yet"}.'
+    )
+
+  def Write(self, experiment: config.Params, info: RunInfo) -> None:
+    data = stored.ToJson(experiment)
+    info.sources |= stored.UserSources(data)
+    versioned.WriteJson(self._config, FORMAT_VERSION, {'config': data})
+    self.WriteText('params.txt', experiment.ToText())
+    self.WriteInfo(info)
+
+  def WriteInfo(self, info: RunInfo) -> None:
+    info.versions, info.id = Versions(), info.id or secrets.token_hex(8)
+    versioned.WriteJson(self._info, FORMAT_VERSION, dataclasses.asdict(info))
+
+  def WriteText(self, name: str, text: str) -> None:
+    fs.WriteText(self._config.with_name(name), text)
+
+  @contextlib.contextmanager
+  def Locked(self) -> Iterator[None]:
+    """Keeps other trainers out. The system frees the lock when its process dies."""
+    lock = filelock.FileLock(self.path / '.lock')
+    try:
+      self.path.mkdir(parents=True, exist_ok=True)
+      lock.acquire(timeout=0.5)  # `is_locked` takes it for a moment.
+    except filelock.Timeout:
+      raise errors.UserError(
+        f'Another trainer is running in {self.path} and holds its lock. Stop it, or '
+        'choose another --logdir.'
+      ) from None
+    except OSError as e:
+      raise errors.UserError(f'Cannot write to {self.path}: {e.strerror}.') from None
+    try:
+      yield
+    finally:
+      lock.release()
+
+
+def SplitRun(source: fs.PathLike) -> tuple[pathlib.Path, str]:
+  """Splits `RUN@STEP`, where STEP may be `best`. Without one, it is `latest`."""
+  whole = fs.LocalPath(source, 'A run or checkpoint')
+  found = (
+    None if whole.exists() else re.fullmatch(r'(.+)@(\d+|best|latest)', str(whole))
+  )
+  return (pathlib.Path(found[1]), found[2]) if found else (whole, 'latest')
+
+
+def OpenCheckpoint(source: fs.PathLike) -> checkpoints.Checkpoint:
+  """Opens a checkpoint by its prefix, as `RUN@STEP`, or as the newest in a folder."""
+  path, choice = SplitRun(source)
+  if (path / 'train').is_dir():
+    return RunDirectory(path).OpenCheckpoint(choice)
+  if path.is_dir():
+    return _Newest(path)
+  return checkpoints.Open(str(fs.LocalPath(source, '')).removesuffix('.index'))
+
+
+def _Newest(folder: pathlib.Path) -> checkpoints.Checkpoint:
+  if (found := checkpoints.Latest(folder, lambda checkpoint: checkpoint)) is None:
+    raise errors.DataError(f'There is no checkpoint in {folder}.')
+  return found
+
+
+def Versions() -> dict[str, str]:
+  return {
+    'lingo': importlib.metadata.version('lingo-tf'),
+    'python': platform.python_version(),
+    'tensorflow': tf.__version__,
+  }

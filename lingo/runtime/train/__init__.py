@@ -1,0 +1,1 @@
+"""The training loop, and a file for each of its hooks."""

@@ -1,0 +1,111 @@
+"""Checks a run's config and data before it trains, and records them in its directory."""
+
+import itertools
+import logging
+import os
+import shutil
+from typing import Any
+
+from lingo import errors, startup
+from lingo.config import stored
+from lingo.model import settings
+from lingo.runtime.parallel.pipeline import layout
+from lingo.runtime.run import Run
+from lingo.runtime.state import growth, sizes, warm_start
+from lingo.runtime.storage import assets, changes, checkpoints, run_directory
+
+_log = logging.getLogger(__name__)
+
+
+def Prepare(run: Run, allow_changes: bool) -> None:
+  """The caller holds the directory's lock. A refusal leaves the directory as it was."""
+  directory, info = run.directory, run.info
+  before = directory.ReadInfo() if directory.exists else None
+  is_resuming = checkpoints.WereSaved(directory.train)
+  if before is None and (is_resuming or directory.assets.exists()):
+    raise errors.ConfigError(
+      f'{directory.path} has checkpoints or assets but no run.json, so it is not a lingo '
+      'run. Choose another --logdir; task.train.warm_start can load those weights.'
+    )
+  inputs = _Inputs(run)
+  info.data = {name: source.Fingerprint() for name, source in inputs.items()}
+  if before and is_resuming:
+    _CheckChanges(run, before, allow_changes)
+  else:  # Nothing has been learned from the old vocabulary.
+    shutil.rmtree(directory.assets, ignore_errors=True)
+    directory.Write(run.config, info)
+    warm_start.BringAssets(run.Build(run.stages[0]), directory.assets)
+    run.ForgetInputs()
+    inputs = _Inputs(run)
+  for name, source in inputs.items():
+    source.Fit() if name.startswith('train') else source.Check()
+  models = [run.Build(stage) for stage in run.stages]
+  for model in models:
+    assert model.learners
+  for old, new in itertools.pairwise(models):
+    growth.SourcePaths(old, new)
+  if reason := inputs['train'].inexact_reason:
+    _log.warning(reason)
+  info.assets = assets.Digests(directory.assets)
+  info.plan = _Plan(
+    run, layout.StageCount(models[-1]), before.plan if before and is_resuming else {}
+  )
+  directory.Write(run.config, info)
+  directory.WriteText('model_analysis.txt', sizes.VariableTable(models[-1]))
+
+
+def _Inputs(run: Run) -> dict[str, Any]:
+  """Every input that training reads."""
+  first, *later = run.stages
+  inputs = {'train': run.TrainInput(first)}
+  for stage in later:
+    if stage.task.input != first.task.input:
+      inputs[f'train (stage {stage.index})'] = run.TrainInput(stage)
+  return inputs | {d: run.EvalInput(d) for d in run.PeriodicDatasets() if d != 'train'}
+
+
+def _CheckChanges(run: Run, before: run_directory.RunInfo, allow_changes: bool) -> None:
+  old = run.directory.ReadCompletedConfig()
+  new = stored.ToJson(run.config)
+  harmless, serious = changes.ConfigChanges(old, new, run.PeriodicDatasets())
+  for name in sorted(before.data.keys() & run.info.data.keys()):
+    was, now = before.data[name], run.info.data[name]
+    if list(was.values()) != list(now.values()):
+      serious += [
+        f'  {name} data: {f} has changed' for f in changes.Differences(was, now)
+      ]
+  edited = changes.Differences(before.assets, assets.Digests(run.directory.assets))
+  serious += [
+    f'  assets/{file} has changed' for file in edited if file in before.assets
+  ]
+  if serious and not allow_changes:
+    raise errors.ConfigError(
+      '\n'.join([f'This is not the run that {run.directory.path} holds:', *serious])
+      + '\nTo resume it as it was, give only --logdir. To go on with these changes, add '
+      '--allow_changes. For a new run, choose another --logdir.'
+    )
+  if serious:  # Before the old config is replaced, make sure that the new one can load.
+    step = run.LoadForUse(any_assets=True).step
+    run.info.changes.append(
+      {'step': step, 'changes': [line.strip() for line in serious]}
+    )
+  if harmless or serious:
+    _log.info('\n'.join(['Resuming with changes:', *serious, *harmless]))
+
+
+def _Plan(run: Run, stages: int, before: dict[str, Any]) -> dict[str, Any]:
+  plan = dict(run.config.task.train.plan.IterParams()) | {'stages': stages}
+  shape = settings.MeshShape(plan['mesh'])
+  plan['mesh'] = ','.join(f'{axis}:{size}' for axis, size in shape.items())
+  del plan['stall_seconds']  # It has no bearing on the result.
+  plan['cores'] = startup.CoreCount()
+  plan['onednn'] = os.environ.get('TF_ENABLE_ONEDNN_OPTS', '')
+  plan['xla_flags'] = os.environ.get('XLA_FLAGS', '')
+  if plan['xla'] is None:
+    plan['xla'] = not plan['mesh'] and before.get('xla', True)
+  if changed := [key for key in plan if before.get(key, plan[key]) != plan[key]]:
+    _log.warning(
+      f'The plan has changed ({", ".join(changed)}), so rounding will differ from that of '
+      'an unbroken run.'
+    )
+  return plan

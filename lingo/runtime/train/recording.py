@@ -1,0 +1,45 @@
+"""Writes the run's records: `metrics.jsonl`, and TensorBoard's events."""
+
+import time
+
+from lingo.runtime.evaluation import evaluator
+from lingo.runtime.step import update
+from lingo.runtime.storage import history
+from lingo.runtime.train.hook import Hook, IsDue, Training
+
+
+class Recording(Hook):
+  def __init__(self, log: history.History) -> None:
+    super().__init__()
+    self._log = log
+
+  def Begin(self, training: Training) -> None:
+    with training._team.WithoutDeadline():
+      self._log.Rewind(training.step)
+      if training.is_chief:
+        self._log.SetHyperparameters(training._run.config)
+    earlier = max((r.get('seconds') or 0 for r in self._log.records), default=0)
+    self._started = time.monotonic() - earlier
+
+  def AfterStep(self, training: Training) -> None:
+    if (
+      training.step in (1, training.last_step)
+      or IsDue(training.step, training._run.config.task.train.summary_interval_steps)
+      or training.metrics[update.SKIPPED]
+    ):
+      RecordStep(training)
+
+  def OnRecord(
+    self, training: Training, dataset: str, values: dict[str, float]
+  ) -> None:
+    seconds = round(time.monotonic() - self._started, 2)
+    self._log.Add(training.step, dataset, values | {'seconds': seconds})
+    if dataset == 'train':
+      self._log.AddScalars('train', training.step, values)
+
+  def End(self, training: Training) -> None:
+    self._log.close()
+
+
+def RecordStep(training: Training) -> None:
+  training.Record('train', evaluator.WithDerived(training.task, training.metrics))

@@ -1,0 +1,108 @@
+"""Resumes a run, and gives its loop the hooks that the config asks for."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from lingo import config, errors
+from lingo.model import stages
+from lingo.runtime.parallel import plan
+from lingo.runtime.parallel.workers import cluster
+from lingo.runtime.run import Position, Run
+from lingo.runtime.state import live_model, saved
+from lingo.runtime.storage import assets, checkpoints, history
+from lingo.runtime.train import (
+  compiling,
+  early_stopping,
+  hook_states,
+  loop,
+  nonfinite,
+  profiling,
+  progress,
+  recording,
+  saving,
+  scoring,
+  tracking,
+)
+from lingo.runtime.train.hook import Hook
+
+_log = logging.getLogger(__name__)
+
+
+def UsersHooks(run: Run, given: Sequence[Any] = ()) -> list[Hook]:
+  """Returns those of the config, then those `given`, which may be Params too."""
+  listed = run.config.task.train.hooks
+  hooks = [
+    x.Instantiate() if isinstance(x, config.InstantiableParams) else x
+    for x in [*(listed if isinstance(listed, list | tuple) else [listed]), *given]
+  ]
+  for hook in hooks:
+    if not isinstance(hook, Hook):
+      raise errors.ConfigError(
+        f'A hook must be a lingo.runtime.Hook, or its Params: {hook!r}.'
+      )
+    if not hasattr(hook, '_params'):
+      raise errors.ConfigError(
+        f'{type(hook).__name__}.__init__ must call super().__init__().'
+      )
+  return [*hooks, *tracking.Trackers(run.config.task.train.track)]
+
+
+class Trainer:
+  """A run at its newest whole checkpoint, or at its start. The caller holds the lock."""
+
+  def __init__(self, run: Run, team: cluster.Team) -> None:
+    self._run, self._team = run, team
+    with team.WithoutDeadline():
+      newest = (
+        checkpoints.Latest(run.directory.train, _Read, True) if team.is_chief else None
+      )
+    step = team.Gather(newest and newest.step)[0]
+    if step is not None:
+      _log.info(f'Resuming from step {step}.')
+    with team.WithoutDeadline():
+      if not team.is_chief:
+        run.directory.ReadInfo()  # Fails unless this worker sees the chief's directory.
+        newest = None if step is None else run.directory.OpenCheckpoint(step)
+      self.loop = loop.Loop(run, run.Load(newest, True, self._Build), team)
+      self.position.notes['assets'] = assets.Digests(run.directory.assets)
+    self.scoring = scoring.Scoring()
+
+  @property
+  def position(self) -> Position:
+    return self.loop.position
+
+  def _Build(self, stage: stages.ResolvedStage) -> live_model.LiveModel:
+    model = self._run.Build(
+      stage.Plain() if tf.config.functions_run_eagerly() else stage
+    )
+    plan.PlaceVariables(model, self._team)
+    return model
+
+  def Train(
+    self, hooks: Sequence[Hook], profile: tuple[int, int] | None = None
+  ) -> dict[str, dict[str, float]]:
+    """Returns the newest metrics of each data set."""
+    log = history.History(self._run.directory.path, writes=self._team.is_chief)
+    self.scoring.log = log
+    built_in = [
+      *([profiling.Profiling(profile)] if profile else []),
+      compiling.Compiling(self.loop),
+      nonfinite.Guard(),
+      recording.Recording(log),
+      progress.Progress(self.loop),
+      self.scoring,
+      early_stopping.EarlyStopping(log),
+    ]
+    restoring, keeping = hook_states.Around(hooks)
+    return self.loop.Run(
+      [*built_in, restoring, *hooks, keeping, saving.Saving(log)]
+    ).latest
+
+
+def _Read(checkpoint: checkpoints.Checkpoint) -> checkpoints.Checkpoint:
+  """Reads every tensor now, so that damage shows while there is a choice."""
+  state = saved.StateOf(checkpoint).Map(tf.convert_to_tensor)
+  return saved.ToCheckpoint(state, checkpoint.step, checkpoint.notes)
