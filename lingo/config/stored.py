@@ -10,7 +10,6 @@ import math
 import os
 import pathlib
 import sys
-import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -132,9 +131,7 @@ def BlamingTheFile(path: object) -> Iterator[None]:
   try:
     yield
   except (TypeError, ValueError, LookupError, AttributeError) as e:
-    *_, (frame, _) = traceback.walk_tb(e.__traceback__)
-    is_ours = frame.f_globals['__name__'].startswith(('lingo.config', 'pathlib'))
-    if isinstance(e, errors.UserError) or not is_ours:
+    if isinstance(e, errors.UserError) or errors.UserLine(e):
       raise
     raise errors.DataError(f'{path} is damaged: {e!r}') from None
 

@@ -265,3 +265,59 @@ def test_save_keeps_weights_assigned_by_hand(tmp_path):
   session.task.vars.net.fc[1].b.assign([7.0])
   session.Save()
   toys.AssertSameBits(toys.Saved(tmp_path), before | {'net.fc[1].b': np.float32([7])})
+
+
+class Sometimes(toys.Regression):
+  def ComputeLoss(self, theta, predictions, input_batch):
+    metrics, _ = super().ComputeLoss(theta, predictions, input_batch)
+    return metrics | {'never': (0.0, 0.0)}, {}
+
+  def DerivedMetrics(self, means):
+    return {'twice': 2 * means['loss'], 'never_twice': 2 * means['never']}
+
+
+def test_a_metric_of_weight_0_is_absent_and_stops_nothing(tmp_path, caplog):
+  settings = {
+    'task.cls': (Sometimes),
+    'task.eval.best_metric': 'never',
+    'task.eval.interval_steps': 1,
+    'task.train.early_stop.window': 1,
+  }
+  session = toys.Trained(tmp_path, settings)
+  assert session.step == 6 and 'had a weight of 0' in caplog.text
+  for record in session.History()[-1], session.History('dev')[-1], session.Evaluate():
+    assert record['twice'] == 2 * record['loss'] and not {'never', 'never_twice'} & set(
+      record
+    )
+
+
+def test_the_best_metric_can_name_its_data_set(tmp_path, cli):
+  class Two(toys.Line):
+    def Test(self):
+      return toys.Points.Params().Set(num_samples=8, random_seed=5)
+
+  settings = {'task.eval.interval_steps': 1, 'task.eval.best_metric': 'test/absolute'}
+  session = toys.Trained(tmp_path, settings | {'task.train.learning_rate': 0.9}, Two)
+  best = {
+    d: min(session.History(d), key=lambda r: r['absolute'])['step']
+    for d in ('dev', 'test')
+  }
+  assert session.Restore('best') == best['test']
+  summary = json.loads(cli('compare', tmp_path, '--json')[1])[str(tmp_path)]
+  assert (summary['metric'], summary['best_step']) == ('test/absolute', best['test'])
+
+
+def test_tensorboard_tells_apart_runs_whose_folders_share_a_name(tmp_path):
+  from tensorboard.plugins.hparams import metadata
+
+  groups = set()
+  for name in 'a/run', 'b/run':
+    (file,) = toys.Trained(tmp_path / name, {'task.train.max_steps': 0}).logdir.glob(
+      '*.hparams'
+    )
+    (value,) = [
+      v for e in tf.compat.v1.train.summary_iterator(str(file)) for v in e.summary.value
+    ]
+    content = value.metadata.plugin_data.content
+    groups.add(metadata.parse_session_start_info_plugin_data(content).group_name)
+  assert len(groups) == 2

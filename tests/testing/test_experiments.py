@@ -160,3 +160,19 @@ def test_goldens_hold_under_other_kernels_and_thread_counts(which, settings):
     command, env=os.environ | settings, capture_output=True, text=True
   )
   assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_field_that_lingo_has_gained_is_no_mismatch_until_it_is_set(
+  tmp_path, monkeypatch
+):
+  monkeypatch.delenv('CI', raising=False)
+  testing.CheckExperiment(toys.Line, tmp_path, update=True)
+  (file,) = tmp_path.iterdir()
+  lines = file.read_text().splitlines(keepends=True)
+  file.write_text(
+    ''.join(x for x in lines if not x.startswith('task.train.early_stop.'))
+  )
+  testing.CheckExperiment(toys.Line, tmp_path)
+  for change in 'task.train.early_stop.window=5', '--precision=bf16-o1':
+    with pytest.raises(AssertionError, match='The config changed'):
+      testing.CheckExperiment(toys.Line, tmp_path, overrides=[change])

@@ -130,7 +130,7 @@ class SearchSpace:
           value=trial.best,
           params=trial.settings | numbers,
           distributions=distributions,
-          intermediate_values={step: score for step, score in trial.scores},
+          intermediate_values={int(step): score for step, score in trial.scores},
         )
         study.add_trial(finished)
     return study, distributions

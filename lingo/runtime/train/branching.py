@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import secrets
 import shutil
 from collections.abc import Sequence
 from typing import Any
@@ -67,21 +68,22 @@ class Branch:
     run.Load(start, training=False)  # A config that does not fit leaves nothing behind.
     lineage = {'run': str(parent.path), 'id': run.info.id, 'step': start.step}
     inherited = [c for c in run.info.changes if c.get('step', 0) < start.step]
-    own: dict[str, Any] = {'id': '', 'parent': lineage, 'changes': inherited}
+    own: dict[str, Any] = {
+      'id': secrets.token_hex(8),
+      'parent': lineage,
+      'changes': inherited,
+    }
     records = (
       r for r in history.ReadRecords(parent.metrics) if r['step'] <= start.step
     )
     with fs.Publishing(self.directory.path) as folder:
       draft = run_directory.RunDirectory(folder)
       parent.CopyDescription(draft)
-      draft.WriteInfo(info := dataclasses.replace(parent.ReadInfo(), **own))
+      draft.WriteInfo(dataclasses.replace(parent.ReadInfo(), **own))
       draft.train.mkdir()
       for file in arrays.BundleFiles(start.prefix):
         shutil.copyfile(file, draft.train / file.name)
       checkpoints.WritePointer(draft.train)
       draft.metrics.write_text(''.join(json.dumps(r) + '\n' for r in records))
-    run.directory, run.info = (
-      self.directory,
-      dataclasses.replace(run.info, **own | {'id': info.id}),
-    )
+    run.directory, run.info = self.directory, dataclasses.replace(run.info, **own)
     run.ForgetInputs()
