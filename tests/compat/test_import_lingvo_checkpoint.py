@@ -59,7 +59,7 @@ def test_names_that_differ_are_listed_until_renamed(run_tool, saved, tmp_path):
   status, message = run_tool(tmp_path / 'old')
   assert status == 2 and not (tmp_path / 'run').exists()
   assert 'tones/my_gate/w/var is missing' in message
-  assert 'old/door/w/var is not in the model' in message
+  assert 'Not in the model: old/door/w/var' in message
   assert 'changes no name' in run_tool(tmp_path / 'old', '--rename', 'dor', 'x')[1]
   assert run_tool(tmp_path / 'old.index', '--rename', 'door', 'my_gate')[0] == 0
   np.testing.assert_array_equal(
@@ -71,7 +71,7 @@ def test_a_wrong_shape_needs_allow_partial(run_tool, saved, tmp_path):
   arrays.WriteBundle(tmp_path / 'old', saved | {'tones/my_gate/w/var': np.ones([2, 2])})
   assert 'is [2, 2] there and [6, 6] here' in run_tool(tmp_path / 'old')[1]
   status, message = run_tool(tmp_path / 'old', '--allow_partial')
-  assert status == 0 and 'Not imported' in message
+  assert status == 0 and 'Starting afresh' in message
 
 
 def test_ema_takes_the_averages(run_tool, saved, lingvo_run, tmp_path):
