@@ -1,6 +1,6 @@
 """Data sources, file formats, the reader and input generators."""
 
-from lingo.data.base_input import BaseInputGenerator, Delivery, SliceBatch
+from lingo.data.base_input import BaseInputGenerator, Delivery, Place, SliceBatch
 from lingo.data.base_source import DataSource
 from lingo.data.features import Feature
 from lingo.data.file_sources import (
@@ -42,6 +42,7 @@ __all__ = [
   'Delivery',
   'Feature',
   'FindSplit',
+  'Place',
   'PrefixedDataSource',
   'PrefixedDataSourceWrapper',
   'Record',

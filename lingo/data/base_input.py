@@ -5,22 +5,30 @@ import functools
 import itertools
 import logging
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from lingo import config, core, errors
-from lingo.data import base_source
+from lingo.data import base_source, files, tally
 
 _ENDLESS_EVAL_SAMPLES = 1000
 
 _log = logging.getLogger(__name__)
 
 
+class Place(NamedTuple):
+  """Where an example comes from. Ranks sort in the order of the input."""
+
+  rank: tuple[int, ...]
+  file: str
+  line: int
+
+
 @dataclasses.dataclass(frozen=True)
 class Delivery:
-  """One training batch.
+  """One batch.
 
   Attributes:
     batch: NumPy arrays, with examples along the first axis.
@@ -28,6 +36,8 @@ class Delivery:
     variable_filter: A regex to search for in the names of variables to update.
     num_tokens: How many tokens the batch holds, if it is text.
     origins: Returns 'file:line' for each example.
+    places: In evaluation, returns a `Place` for each real example, row by row and then
+      segment by segment; or nothing, if the input cannot say.
   """
 
   batch: core.NestedMap
@@ -35,6 +45,7 @@ class Delivery:
   variable_filter: str = ''
   num_tokens: int = 0
   origins: Callable[[], list[str]] = list
+  places: Callable[[], list[Place]] = list
 
 
 def NumRows(batch: core.NestedMap) -> int:
@@ -131,9 +142,11 @@ class BaseInputGenerator(core.BaseLayer):
 
   def Check(self) -> None:
     """Raises DataError now for whatever would fail later. It needs the assets."""
-    for feed in self._feeds:
-      for part in feed.parts:
-        part.Match()
+    tally.Each(files.FileSet.Match, (p for feed in self._feeds for p in feed.parts))
+
+  def Summary(self) -> list[str]:
+    """Returns lines on how the data was read, if that is known. Call `Check` first."""
+    return []
 
   def Fingerprint(self) -> dict[str, str]:
     """Returns a digest of each file, by its name relative to `datadir`."""
@@ -190,6 +203,10 @@ class BaseInputGenerator(core.BaseLayer):
         return
       left -= NumRows(batch)
       yield batch
+
+  def EvalDeliveries(self) -> Iterator[Delivery]:
+    """Yields the batches of `EvalBatches`, with their examples' places if known."""
+    return (Delivery(batch) for batch in self.EvalBatches())
 
   def SyntheticBatch(self, seed: int = 0) -> core.NestedMap:
     """Returns a batch of the real shapes and dtypes. Here, it is the first real one."""

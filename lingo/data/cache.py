@@ -17,9 +17,9 @@ import numpy as np
 
 from lingo import errors, fs
 from lingo.data import features as features_lib
-from lingo.data import files
+from lingo.data import files, tally
 
-_VERSION = 1
+_VERSION = 2
 _BUFFERED_EXAMPLES = 4096
 _BUFFERED_VALUES = 1 << 22
 
@@ -34,7 +34,7 @@ class Table:
     values: For each feature, its values in all examples, end to end.
     offsets: For each sequence or string, where each example's values start.
     origins: [examples, 2], the number of each one's file and its line.
-    counts: What the conversion counted, such as dropped examples.
+    tally: What the conversion counted, such as dropped examples.
   """
 
   def __init__(self, folder: pathlib.Path, features: Features) -> None:
@@ -42,7 +42,7 @@ class Table:
     if any((folder / name).stat().st_size != n for name, n in meta['sizes'].items()):
       raise ValueError(f'{folder} is damaged')
     self._features = features
-    self.counts: dict[str, int] = meta['counts']
+    self.tally = tally.Tally.FromJson(meta['tally'])
     self.origins = _Map(folder / 'origins', np.int64, (2,))
     self.values: dict[str, np.ndarray] = {}
     self.offsets: dict[str, np.ndarray] = {}
@@ -74,9 +74,9 @@ class Table:
 
 
 def OpenTable(
-  key: str, features: Features, convert: Callable[[dict[str, int]], Rows]
+  key: str, features: Features, convert: Callable[[tally.Tally], Rows]
 ) -> Table:
-  """Opens the table called `key`. If need be `convert(counts)` first gives its rows."""
+  """Opens the table called `key`. If need be `convert(tally)` first gives its rows."""
   root = files.CacheDir(f'examples-v{_VERSION}')
   folder = root / key
   with contextlib.suppress(OSError, ValueError, KeyError):
@@ -92,10 +92,11 @@ def OpenTable(
     fs.RemoveDrafts(root, key)
     with fs.Publishing(folder, lambda _, e: files.CacheError(root, e)) as draft:
       draft.mkdir()
-      counts: dict[str, int] = {}
-      _Write(draft, features, convert(counts))
+      with tally.Collecting() as counted:
+        _Write(draft, features, convert(counted))
       sizes = {path.name: path.stat().st_size for path in draft.iterdir()}
-      (draft / 'meta.json').write_text(json.dumps({'sizes': sizes, 'counts': counts}))
+      meta = {'sizes': sizes, 'tally': counted.ToJson()}
+      (draft / 'meta.json').write_text(json.dumps(meta))
   finally:
     lock.release()
   return Table(folder, features)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from lingo import errors
-from lingo.data import cache, examples, files, records
+from lingo.data import cache, examples, files, records, tally
 from lingo.data import features as features_lib
 
 _LARGE = 50 << 20  # Bytes that take long enough to deserve a notice.
@@ -97,43 +97,45 @@ class Converter:
     described = [self._key, part.file_type, repr(part.options), groups, part.Digests()]
     key = hashlib.sha256(json.dumps(described).encode()).hexdigest()[:32]
     table = cache.OpenTable(key, self._features, lambda c: self._Rows(part, names, c))
-    limits = ', '.join(f'{name} {limit}' for name, limit in self._limits.items())
-    for what, count in table.counts.items():
-      _log.warning(
-        '%s: %s %d examples for their length (%s).', part, what, count, limits
-      )
     if not len(table):
+      cause = table.tally.Describe(blanks=False) or 'it is empty, or the share read is'
       raise errors.DataError(
-        f'{",".join(map(part.Path, part.patterns))} gives no examples: '
-        + (
-          'all are too long.' if table.counts else 'it is empty, or the share read is.'
-        )
+        f'{",".join(map(part.Path, part.patterns))} gives no examples: {cause}.'
       )
+    table.tally.Warn(part)
     return examples.TableExamples(table, names)
 
   def _Rows(
-    self, part: files.FileSet, names: list[str], counts: dict[str, int]
+    self, part: files.FileSet, names: list[str], counted: tally.Tally
   ) -> Iterator[tuple[features_lib.Example, int, int]]:
     paths = filter(os.path.isfile, map(part.Path, names))
     if sum(map(os.path.getsize, paths)) > _LARGE:
       _log.info('Converting %s. This happens once.', part)
     numbers = {name: i for i, name in enumerate(names)}
     for record in self._read(part):
+      counted.records += 1
+      counted.where = record.file, record.line
       try:
         for example in self._convert(record):
-          if example.keys() != self._features.keys():
-            raise errors.ConfigError(
-              f'An example has the features {sorted(example)}, but _Features declares '
-              f'{sorted(self._features)}.'
-            )
-          if any(len(example[name]) > n for name, n in self._limits.items()):
-            what = 'cut' if self._cut else 'dropped'
-            counts[what] = counts.get(what, 0) + 1
-            if not self._cut:
-              continue
-            example = example | {k: example[k][:n] for k, n in self._limits.items()}
-          yield example, numbers[record.file], record.line
+          if fitted := self._Fitted(example):
+            yield fitted, numbers[record.file], record.line
       except errors.ConfigError:
         raise
       except ValueError as e:
-        raise errors.DataError(f'{part.Path(record.file)}:{record.line}: {e}') from e
+        tally.Fault(f'{part.Path(record.file)}:{record.line}: {e}')
+      counted.where = ()
+
+  def _Fitted(self, example: features_lib.Example) -> features_lib.Example | None:
+    if example.keys() != self._features.keys():
+      raise errors.ConfigError(
+        f'An example has the features {sorted(example)}, but _Features declares '
+        f'{sorted(self._features)}.'
+      )
+    if all(len(example[name]) <= n for name, n in self._limits.items()):
+      return example
+    limits = ', '.join(f'{name} {limit}' for name, limit in self._limits.items())
+    if not self._cut:
+      tally.Drop(f'too long for {limits}')
+      return None
+    tally.Cut(f'too long for {limits}')
+    return example | {k: example[k][:n] for k, n in self._limits.items()}

@@ -28,7 +28,7 @@ class TableExamples:
 
   def __init__(self, table: cache.Table, names: list[str]) -> None:
     self.table = table
-    self._names = names
+    self.names = names
 
   def __len__(self) -> int:
     return len(self.table)
@@ -41,7 +41,7 @@ class TableExamples:
 
   def Origin(self, index: int, epoch: int) -> str:
     file, line = self.table.origins[index]
-    return f'{self._names[file]}:{line}'
+    return f'{self.names[file]}:{line}'
 
 
 class TokenWindows:

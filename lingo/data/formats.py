@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import logging
 import os
 import struct
 import zipfile
@@ -13,10 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 from lingo import errors
-from lingo.data import delimited, files, idx
+from lingo.data import delimited, files, idx, tally
 from lingo.text import lines
 
-_log = logging.getLogger(__name__)
 
 
 def Read(
@@ -75,12 +73,7 @@ def _ReadParallel(
       'aligned in two ways. Remove the blank lines, or the pairs that hold them.'
     )
   elif same_length:
-    _log.warning(
-      '%s: skipped %d lines that are blank on one side, the first at line %d.',
-      paths[0],
-      lopsided,
-      first_lopsided,
-    )
+    tally.Skip('blank on one side', f'{paths[0]}:{first_lopsided}', lopsided)
     yield from ((n, r) for n, r in enumerate(Rows(), 1) if all(map(str.strip, r)))
   else:
     sizes = ', '.join(

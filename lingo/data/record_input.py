@@ -21,6 +21,7 @@ from lingo.data import (
   order,
   reader,
   records,
+  tally,
 )
 from lingo.data.features import Example, Feature
 
@@ -142,12 +143,38 @@ class RecordInput(base_input.BaseInputGenerator):
       )
 
   def EvalBatches(self) -> Iterator[core.NestedMap]:
+    return (delivery.batch for delivery in self._EvalDeliveries())
+
+  def EvalDeliveries(self) -> Iterator[base_input.Delivery]:
+    if type(self).EvalBatches is RecordInput.EvalBatches:
+      return self._EvalDeliveries()
+    return super().EvalDeliveries()
+
+  def _EvalDeliveries(self) -> Iterator[base_input.Delivery]:
+    file_numbers = [
+      {name: i for i, name in enumerate(self._Open(part, is_eval=True).names)}
+      for part in self.parts
+    ]
+
+    def Places(draw: reader.Draw) -> list[base_input.Place]:
+      places = []
+      for part, row, epoch in itertools.chain.from_iterable(draw.rows):
+        file, _, line = draw.parts[part].Origin(row, epoch).rpartition(':')
+        rank = part, file_numbers[part][file], int(line), row
+        places.append(base_input.Place(rank, file, int(line)))
+      return places
+
     for step, draw in enumerate(self.EvalDraws()):
-      yield self._Finish(self.Collate(draw), step, is_eval=True)
+      yield base_input.Delivery(
+        self._Finish(self.Collate(draw), step, is_eval=True),
+        origins=draw.Origins,
+        places=functools.partial(Places, draw),
+      )
     self.datasource.Reset()
     for feed in self._feeds:
       if not feed.parts:
-        yield from self._OnePass(functools.partial(self._Pull, feed), feed)
+        pull = functools.partial(self._Pull, feed)
+        yield from map(base_input.Delivery, self._OnePass(pull, feed))
 
   def SyntheticBatch(self, seed: int = 0) -> core.NestedMap:
     """Returns a batch of random examples. It reads no file."""
@@ -256,17 +283,23 @@ class RecordInput(base_input.BaseInputGenerator):
     return list(dict.fromkeys(part for feed in self._feeds for part in feed.parts))
 
   def _FitTokenizer(self) -> None:
-    def Lines() -> Iterator[str]:
+    def Lines(counted: tally.Tally) -> Iterator[str]:
       for part in self.parts:
+        counted.losses.clear()
         texts = (text for r in self._Records(part) for text in self._Texts(r))
-        if (first := next(filter(str.strip, texts), None)) is None:
-          raise errors.DataError(
-            f'{",".join(map(part.Path, part.patterns))} is empty: it holds no text.'
+        if (first := next(filter(str.strip, texts), None)) is not None:
+          yield from itertools.chain([first], texts)
+        elif not counted.has_faults:
+          lost = counted.Describe(blanks=False)
+          tally.Fault(
+            ','.join(map(part.Path, part.patterns))
+            + (f' gives no text: {lost}.' if lost else ' is empty: it holds no text.')
           )
-        yield from itertools.chain([first], texts)
+      counted.RaiseFaults()  # Before a vocabulary is learned from a part of the text.
 
     if self.tokenizer:
-      self.tokenizer.Fit(Lines, str(self.params.datadir or ''))
+      with tally.Collecting() as counted:
+        self.tokenizer.Fit(lambda: Lines(counted), str(self.params.datadir or ''))
 
   @functools.cached_property
   def _converters(self) -> list[conversion.Converter]:
@@ -301,7 +334,8 @@ class RecordInput(base_input.BaseInputGenerator):
     return examples.Resampled(view, self.features, self.tokenizer, longest, seed)
 
   def _Batcher(self, parts: list[files.FileSet], is_eval: bool) -> batching.Batcher:
-    return self._batching.Batcher([self._Open(part, is_eval).table for part in parts])
+    tables = tally.Each(lambda part: self._Open(part, is_eval).table, parts)
+    return self._batching.Batcher(tables)
 
   def _Finish(
     self, batch: core.NestedMap, step: int, is_eval: bool | None = None

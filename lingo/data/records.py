@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from lingo import errors
-from lingo.data import files, formats
+from lingo.data import files, formats, tally
 
 _MOST_HELD_OUT = 5000
 _LONGEST_RUN = 50
@@ -40,7 +40,15 @@ def ReadRecords(
     records = _All(file_set)
   if keep_blank_lines or file_set.file_type != 'text':
     return records
-  return (record for record in records if not _IsBlank(record))
+  return _WithoutBlanks(records)
+
+
+def _WithoutBlanks(records: Iterator[Record]) -> Iterator[Record]:
+  for record in records:
+    if _IsBlank(record):
+      tally.SkipBlank()
+    else:
+      yield record
 
 
 def _IsBlank(record: Record) -> bool:
@@ -55,14 +63,18 @@ def _All(file_set: files.FileSet) -> Iterator[Record]:
     )
   for group in file_set.Match():
     paths = [file_set.Path(name) for name in group]
-    for line, value in formats.Read(file_set.file_type, paths, file_set.options):
-      yield Record(value, group[0], line)
+    try:
+      for line, value in formats.Read(file_set.file_type, paths, file_set.options):
+        yield Record(value, group[0], line)
+    except errors.DataError as e:
+      tally.Fault(e)
 
 
 def _Span(file_set: files.FileSet) -> Iterator[Record]:
   """Yields a contiguous share: of the characters of text, or else of the records."""
   is_text = file_set.file_type == 'text'
-  total = sum(len(r.value) + 1 if is_text else 1 for r in _All(file_set))
+  with tally.Ignoring():
+    total = sum(len(r.value) + 1 if is_text else 1 for r in _All(file_set))
   first, stop = (int(fraction * total) for fraction in file_set.options.span)
   end = 0
   for record in _All(file_set):
@@ -79,7 +91,8 @@ def _Span(file_set: files.FileSet) -> Iterator[Record]:
 def _Holdout(file_set: files.FileSet) -> Iterator[Record]:
   """Yields one side of a split into short, evenly spaced runs and the rest."""
   options = file_set.options
-  total = sum(not _IsBlank(record) for record in _All(file_set))
+  with tally.Ignoring():
+    total = sum(not _IsBlank(record) for record in _All(file_set))
   if total < 2:  # Too little to share out, so it serves both sides.
     yield from _All(file_set)
     return

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from lingo import config, errors
+from lingo.data import tally
 
 # Runs a subgraph: `run(name, **feeds)` returns its fetches as arrays.
 RunSubgraph = Callable[..., dict[str, np.ndarray]]
@@ -70,11 +71,17 @@ class Frontend(config.Configurable):
 
   def Predict(self, run: RunSubgraph, lines: Iterable[str]) -> Iterator[str]:
     """Yields a result for each line, in order."""
-    remaining = iter(lines)
+    remaining, counted = iter(lines), tally.Tally()
     while chunk := list(
       itertools.islice(remaining, 1 if self.params.interactive else self.window)
     ):
-      yield from self.PredictWindow(run, chunk)
+      with tally.Collecting(counted):
+        results = self.PredictWindow(run, chunk)
+      if self.params.interactive:
+        counted.Warn('The input')
+        counted = tally.Tally()
+      yield from results
+    counted.Warn('The input')
 
   def PredictWindow(self, run: RunSubgraph, lines: list[str]) -> list[str]:
     raise NotImplementedError

@@ -179,9 +179,9 @@ def test_evaluation_sees_every_example_once(numbers, batching, name, want):
 def test_long_examples_are_counted_and_evaluation_drops_none(numbers, caplog):
   p = numbers('a', batch_size=10, max_length=10)
   assert set(Stream(p, 200)) == {n for n in range(100) if n % 13 < 10}
-  assert 'a: dropped 21 examples' in caplog.text
+  assert 'a: dropped 21 (too long' in caplog.text
   assert sum(len(Numbers(b)) for b in p.Instantiate().EvalBatches()) == 100
-  assert 'a: cut 21 examples' in caplog.text
+  assert 'a: cut 21 (too long' in caplog.text
   assert len(set(Stream(p.Set(cut_long=True), 100))) == 100
 
 
