@@ -5,7 +5,7 @@ python -m lingo.tools.build_vocab train.en train.de --vocab_size=8000 --out=en-d
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from lingo import fs, startup
 
@@ -19,18 +19,19 @@ _TOKENIZERS = {
 def Run(args: argparse.Namespace) -> None:
   startup.ImportTensorFlow()
   from lingo import text
-  from lingo.data import files, records
+  from lingo.data import files, records, tally
 
   options = files.ReadOptions(encoding=args.encoding, columns=tuple(args.column))
-  lines = (
-    line
-    for pattern in args.patterns
-    for record in records.ReadRecords(files.FileSet.Parse(pattern, options))
-    for line in record.Texts()
-  )
+
+  def Lines(counted: tally.Tally) -> Iterator[str]:
+    for pattern in args.patterns:
+      for record in records.ReadRecords(files.FileSet.Parse(pattern, options)):
+        yield from record.Texts()
+    counted.RaiseFaults()
+
   p = getattr(text, _TOKENIZERS[args.type]).Params().Set(vocab_size=args.vocab_size)
-  with fs.Publishing(args.out) as draft:
-    draft.write_bytes(p.Instantiate().Learn(lines))
+  with fs.Publishing(args.out) as draft, tally.Reporting('The text') as counted:
+    draft.write_bytes(p.Instantiate().Learn(Lines(counted)))
   print(f'Wrote {args.out}', file=sys.stderr)
 
 

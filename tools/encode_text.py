@@ -29,6 +29,14 @@ def _Load(path: str) -> Any:
   return p.Instantiate()
 
 
+def _Ids(tokenizer: Any, text: str) -> list[int]:
+  from lingo.data import tally
+
+  ids = tokenizer.Encode(text)
+  tally.Tokens(ids, tokenizer)
+  return ids
+
+
 def _Rows(args: argparse.Namespace) -> Iterator[dict[str, str]]:
   from lingo.data import files, records
 
@@ -58,7 +66,7 @@ def _WriteRecords(
       for name, value in row.items():
         feature = example.features.feature
         feature[name].bytes_list.value.append(value.encode())
-        feature[f'{name}_ids'].int64_list.value.extend(tokenizer.Encode(value))
+        feature[f'{name}_ids'].int64_list.value.extend(_Ids(tokenizer, value))
       writer.write(example.SerializeToString(deterministic=True))
 
 
@@ -66,17 +74,19 @@ def Run(args: argparse.Namespace) -> None:
   if args.format == 'tfrecord' and not args.out:
     raise errors.UserError('--format=tfrecord needs --out.')
   startup.ImportTensorFlow()
+  from lingo.data import tally
 
   tokenizer = _Load(args.vocab)
   show = tokenizer.IdToPiece if args.format == 'pieces' else str
   lines = (
-    '\t'.join(' '.join(map(show, tokenizer.Encode(v))) for v in row.values()) + '\n'
+    '\t'.join(' '.join(map(show, _Ids(tokenizer, v))) for v in row.values()) + '\n'
     for row in _Rows(args)
   )
   if not args.out:
-    sys.stdout.writelines(lines)
+    with tally.Reporting(args.pattern):
+      sys.stdout.writelines(lines)
     return
-  with fs.Publishing(args.out) as draft:
+  with fs.Publishing(args.out) as draft, tally.Reporting(args.pattern):
     if args.format == 'tfrecord':
       _WriteRecords(str(draft), _Rows(args), tokenizer, args.out.endswith('.gz'))
     else:

@@ -33,24 +33,27 @@ def Run(args: argparse.Namespace) -> None:
   if args.skip < 0 or (args.limit or 0) < 0:
     raise errors.UserError('--skip and --limit cannot be negative.')
   startup.ImportTensorFlow()
-  from lingo.data import files, records, report
+  from lingo.data import files, records, summary, tally
 
   options = files.ReadOptions(
     encoding=args.encoding, columns=tuple(args.column), has_header=not args.no_header
   )
   values = (
     _Features(r.value)
-    if file_set.file_type == 'tfrecord' and not args.count
+    if isinstance(r.value, bytes) and file_set.file_type != 'bytes' and not args.count
     else r.value
     for file_set in (files.FileSet.Parse(pattern, options) for pattern in args.patterns)
     for r in records.ReadRecords(file_set)
   )
   chosen = itertools.islice(itertools.islice(values, args.skip, None), args.limit)
+  count = 0
+  with tally.Reporting(','.join(args.patterns)):
+    for value in chosen:
+      count += 1
+      if not args.count:
+        print(json.dumps(value, ensure_ascii=False, default=summary.Summarize))
   if args.count:
-    print(sum(1 for _ in chosen))
-    return
-  for value in chosen:
-    print(json.dumps(value, ensure_ascii=False, default=report.Summarize))
+    print(count)
 
 
 def Main(argv: Sequence[str] | None = None) -> int:

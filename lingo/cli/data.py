@@ -43,6 +43,7 @@ def Run(args: argparse.Namespace) -> None:
     described = report.Describe(
       generator, args.step, min(args.batches, left or args.batches), state
     )
+    described['summary'] = generator.Summary()
   print(json.dumps(described) if args.json else '\n'.join(_Lines(described)))
 
 
@@ -99,6 +100,8 @@ def _Lines(described: dict[str, Any]) -> Iterator[str]:
       first, *rest = str(value).removesuffix('\n').split('\n')
       yield f'  {name}: {first}'
       yield from (' ' * (len(name) + 4) + line for line in rest)
+  if described['summary']:
+    yield '\nRead ' + '\n'.join(described['summary'])
   if 'batches' not in described:
     return
   yield f'\nOver {described["batches"]} batches from step {described["step"]}:'

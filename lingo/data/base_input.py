@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from lingo import config, core, errors
-from lingo.data import base_source, files, tally
+from lingo.data import base_source, files, limits, tally
 
 _ENDLESS_EVAL_SAMPLES = 1000
 
@@ -108,6 +108,7 @@ class BaseInputGenerator(core.BaseLayer):
 
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
+    limits.CheckFields(params, limits.INPUT_FIELDS)
     self._built_for_eval = super().do_eval
     usual = self.Params()
     if tuned := [

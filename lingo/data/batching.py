@@ -3,11 +3,12 @@
 import bisect
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from lingo import config, core, errors
-from lingo.data import cache, order
+from lingo.data import cache, limits, order
 from lingo.data import features as features_lib
 
 _LEAST_WINDOW = 16384
@@ -55,6 +56,8 @@ class Options:
         raise errors.ConfigError(f'`{name}` must be positive, not {value}.')
     if self.pack and not (self.batch_size and self.length):
       raise errors.ConfigError('`pack` needs `batch_size` and `max_length`.')
+    if self.length:
+      self.Shape(self.length)
 
   @property
   def length(self) -> int | None:
@@ -62,7 +65,12 @@ class Options:
 
   def Shape(self, length: int) -> tuple[int, int]:
     unit = self.batch_multiple
-    return self.batch_size or max(1, self.token_budget // length // unit) * unit, length
+    rows = self.batch_size or max(1, self.token_budget // length // unit) * unit
+    field = '`batch_size`' if self.batch_size else '`token_budget`'
+    limits.Check(f'By {field}, the number of rows in a batch', rows, limits.ROWS)
+    what = f'By {field}, a batch of {rows:,} rows x {length:,} positions'
+    limits.Check(what, rows * length, limits.BATCH_TOKENS)
+    return rows, length
 
   def Batcher(self, tables: Sequence[cache.Table]) -> 'Batcher':
     if self.token_budget and tables:
@@ -89,6 +97,7 @@ class Batcher:
     window: How many examples are planned together.
   """
 
+  kind = 'fixed'  # Its name in a stored state.
   is_fixed = True  # Whether a window is exactly one batch.
 
   def __init__(self, shapes: Sequence[tuple[int, int]]) -> None:
@@ -100,12 +109,23 @@ class Batcher:
       self.window = max(_LEAST_WINDOW, *(4 * rows * n for rows, n in self.shapes))
 
   def Plans(self, lengths: np.ndarray, key: int) -> list[Plan]:
-    return [Plan([[i] for i in range(len(lengths))], *self.shapes[0])]
+    rows, size = [[i] for i in range(len(lengths))], self.window
+    return [Plan(rows[i : i + size], *self.shapes[0]) for i in range(0, len(rows), size)]
+
+  def ToJson(self) -> list[Any]:
+    return [self.kind, [list(shape) for shape in self.shapes]]
+
+  @staticmethod
+  def FromJson(stored: Sequence[Any]) -> 'Batcher':
+    kind, shapes = stored
+    (cls,) = (c for c in (Batcher, BucketBatcher, PackBatcher) if c.kind == kind)
+    return cls([(rows, length) for rows, length in shapes])
 
 
 class BucketBatcher(Batcher):
   """Batches of similar lengths. Shorter examples fill a bucket's last batch."""
 
+  kind = 'buckets'
   is_fixed = False
 
   def Plans(self, lengths: np.ndarray, key: int) -> list[Plan]:
@@ -126,6 +146,7 @@ class BucketBatcher(Batcher):
 class PackBatcher(Batcher):
   """Several examples in a row: the longest first, each where it fits most tightly."""
 
+  kind = 'packed'
   is_fixed = False
 
   def Plans(self, lengths: np.ndarray, key: int) -> list[Plan]:

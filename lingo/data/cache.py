@@ -1,13 +1,17 @@
 """Examples that are converted once and then memory-mapped.
 
 A table is a folder with a flat file of values for each feature, a file of offsets for
-each sequence or string, and `meta.json`. It appears whole or not at all.
+each sequence or string, and `meta.json`, which has their checksums and its own. It
+appears whole or not at all, and is made again if it is found damaged.
 """
 
 import contextlib
+import hashlib
 import itertools
 import json
+import logging
 import math
+import os
 import pathlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, BinaryIO
@@ -20,11 +24,14 @@ from lingo.data import features as features_lib
 from lingo.data import files, tally
 
 _VERSION = 2
+_UNUSABLE = OSError, ValueError, RecursionError
 _BUFFERED_EXAMPLES = 4096
 _BUFFERED_VALUES = 1 << 22
 
 Features = Mapping[str, features_lib.Feature]
 Rows = Iterable[tuple[features_lib.Example, int, int]]  # With file number and line.
+
+_log = logging.getLogger(__name__)
 
 
 class Table:
@@ -38,9 +45,13 @@ class Table:
   """
 
   def __init__(self, folder: pathlib.Path, features: Features) -> None:
-    meta = json.loads((folder / 'meta.json').read_text())
-    if any((folder / name).stat().st_size != n for name, n in meta['sizes'].items()):
-      raise ValueError(f'{folder} is damaged')
+    stored = json.loads((folder / 'meta.json').read_text())
+    if not isinstance(stored, dict) or stored != _Sealed(stored.get('meta')):
+      raise ValueError('meta.json fails its checksum')
+    meta = stored['meta']
+    for name, digest in meta['digests'].items():
+      if files.Digest(folder / name) != digest:
+        raise ValueError(f'{name} fails its checksum')
     self._features = features
     self.tally = tally.Tally.FromJson(meta['tally'])
     self.origins = _Map(folder / 'origins', np.int64, (2,))
@@ -73,13 +84,17 @@ class Table:
     return lengths
 
 
+def _Sealed(meta: Any) -> dict[str, Any]:
+  return {'meta': meta, 'digest': hashlib.sha256(json.dumps(meta).encode()).hexdigest()}
+
+
 def OpenTable(
   key: str, features: Features, convert: Callable[[tally.Tally], Rows]
 ) -> Table:
   """Opens the table called `key`. If need be `convert(tally)` first gives its rows."""
   root = files.CacheDir(f'examples-v{_VERSION}')
   folder = root / key
-  with contextlib.suppress(OSError, ValueError, KeyError):
+  with contextlib.suppress(*_UNUSABLE):
     return Table(folder, features)
   lock = filelock.FileLock(root / f'{key}.lock')
   try:
@@ -87,16 +102,20 @@ def OpenTable(
   except OSError as e:
     raise files.CacheError(root, e) from e
   try:
-    with contextlib.suppress(OSError, ValueError, KeyError):
-      return Table(folder, features)  # Another process has made it meanwhile.
-    fs.RemoveDrafts(root, key)
+    try:
+      return Table(folder, features)  # Another process may have made it meanwhile.
+    except _UNUSABLE as e:
+      if os.path.exists(folder):
+        _log.warning('The cached %s cannot be used (%s). Making it again.', folder, e)
+    with contextlib.suppress(OSError):
+      fs.RemoveDrafts(root, key)
     with fs.Publishing(folder, lambda _, e: files.CacheError(root, e)) as draft:
       draft.mkdir()
       with tally.Collecting() as counted:
         _Write(draft, features, convert(counted))
-      sizes = {path.name: path.stat().st_size for path in draft.iterdir()}
-      meta = {'sizes': sizes, 'tally': counted.ToJson()}
-      (draft / 'meta.json').write_text(json.dumps(meta))
+      digests = {path.name: files.Digest(path) for path in draft.iterdir()}
+      meta = {'digests': digests, 'tally': counted.ToJson()}
+      (draft / 'meta.json').write_text(json.dumps(_Sealed(meta)))
   finally:
     lock.release()
   return Table(folder, features)

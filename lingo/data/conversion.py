@@ -64,6 +64,7 @@ class Converter:
     max_length: The longest example, or None.
     cut: Whether a longer one is cut, not dropped.
     key: Everything else on which the examples depend, fit for JSON.
+    tokenizer: That of the features that hold tokens, if any.
   """
 
   def __init__(
@@ -74,7 +75,10 @@ class Converter:
     max_length: int | None,
     cut: bool,
     key: Any,
+    tokenizer: Any = None,
   ) -> None:
+    self._tokenizer = tokenizer
+    self._token_names = [k for k, f in features.items() if f.is_tokens and tokenizer]
     self._read, self._convert, self._features = read, convert, features
     self._limits = {
       name: limit
@@ -91,10 +95,11 @@ class Converter:
     return self._opened[part]
 
   def _Open(self, part: files.FileSet) -> examples.TableExamples:
-    groups = part.Match()
+    typed = part.Typed()
+    groups = [group for _, group in typed]
     names = [group[0] for group in groups]
     # The names count too: a label may be the name of a folder.
-    described = [self._key, part.file_type, repr(part.options), groups, part.Digests()]
+    described = [self._key, repr(part.options), typed, part.Digests()]
     key = hashlib.sha256(json.dumps(described).encode()).hexdigest()[:32]
     table = cache.OpenTable(key, self._features, lambda c: self._Rows(part, names, c))
     if not len(table):
@@ -103,7 +108,7 @@ class Converter:
         f'{",".join(map(part.Path, part.patterns))} gives no examples: {cause}.'
       )
     table.tally.Warn(part)
-    return examples.TableExamples(table, names)
+    return examples.TableExamples(table, groups)
 
   def _Rows(
     self, part: files.FileSet, names: list[str], counted: tally.Tally
@@ -131,6 +136,8 @@ class Converter:
         f'An example has the features {sorted(example)}, but _Features declares '
         f'{sorted(self._features)}.'
       )
+    for name in self._token_names:
+      tally.Tokens(example[name], self._tokenizer)
     if all(len(example[name]) <= n for name, n in self._limits.items()):
       return example
     limits = ', '.join(f'{name} {limit}' for name, limit in self._limits.items())

@@ -9,12 +9,18 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from lingo import errors
-from lingo.data import files
+from lingo.data import files, tally
 from lingo.text import lines
 
 _HEAD = 100  # Lines that are searched for the header.
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_NUMBERED = re.compile(r'#([1-9]\d{0,5})')
+_MOST_TITLES = 2  # More lines above a header that look like rows are rows.
 _UNCLOSED = re.compile(r'"(?:[^"]|"")*')
+_CHOOSING = (
+  ' To use only some columns, add a header, or choose them by number: --set COLUMNS=1,2 '
+  "for a translator, or `columns=['#1', '#2']` on a data source."
+)
 _Row = tuple[int, list[str]]
 
 
@@ -22,6 +28,7 @@ class _Layout(NamedTuple):
   separator: str
   header_line: int  # 0 if there is no header.
   names: list[str]
+  above: tuple[_Row, ...] = ()
 
 
 def Fold(name: str) -> str:
@@ -40,6 +47,7 @@ def Read(
   if not head:
     return
   layout = _FindLayout(path, head, file_type, options)
+  _CountAbove(path, layout, options)
   names = layout.names
   wanted = {c: Fold(c) for c in options.columns or filter(None, names)}
   for name in wanted.values():
@@ -48,25 +56,48 @@ def Read(
         f'{path}:{layout.header_line}: two columns are called {name!r}. Rename one.'
       )
   places = {column: names.index(name) for column, name in wanted.items()}
+  header = f'header at line {layout.header_line}' if layout.header_line else 'no header'
+  tally.Note(
+    f'{file_type} ({layout.separator!r}, {header}) with columns {", ".join(wanted)}'
+  )
   needed = max(places.values()) + 1
   body = itertools.islice(
     enumerate(lines.ReadLines(path, options.encoding), 1), layout.header_line, None
   )
   for number, cells in _Split(path, body, layout.separator, file_type, len(names)):
     if not any(cells):
+      tally.SkipBlank()
       continue
     if len(cells) < needed or any(cells[len(names) :]):
-      raise errors.DataError(
+      tally.Fault(
         f'{path}:{number}: has {len(cells)} columns, not {len(names)}. A value that '
         f'holds the separator {layout.separator!r} must be in double quotes.'
-        + ('' if layout.header_line else ' To use only some columns, add a header.')
+        + ('' if layout.header_line or len(cells) < needed else _CHOOSING)
       )
+      if not layout.header_line and number == head[0][0]:
+        return  # Every row would say the same.
+      continue
     # Joined files repeat their header.
     if (
       layout.header_line and Fold(cells[0]) == names[0] and names == [*map(Fold, cells)]
     ):
+      tally.Skip('a repeated header', f'{path}:{number}')
       continue
     yield number, {column: cells[i] for column, i in places.items()}
+
+
+def _CountAbove(path: str, layout: _Layout, options: files.ReadOptions) -> None:
+  """Counts the titles above a header, and refuses what may be rows."""
+  width = sum(map(bool, layout.names))
+  rows = [n for n, cells in layout.above if sum(map(bool, cells)) >= width]
+  is_adjacent = width > 1 and layout.header_line - 1 in rows
+  if (is_adjacent or len(rows) > _MOST_TITLES) and not options.legacy_reading:
+    raise errors.DataError(
+      f'{path}:{layout.header_line}: this header comes after {len(rows)} rows that '
+      'look like data. If they are, move it to the top. If not, remove them.'
+    )
+  if layout.above:
+    tally.Skip('above the header', f'{path}:{layout.above[0][0]}', len(layout.above))
 
 
 def _Split(
@@ -144,6 +175,12 @@ def _FindLayout(
   # The true separator gives most rows the same number of columns, above one.
   shapes = {separator: _UsualWidth(rows) for separator, rows in tables.items()}
   separators = sorted(shapes, key=lambda s: -shapes[s][1])
+
+  def Titled(layout: _Layout) -> _Layout:
+    split = dict(tables[layout.separator])
+    above = (n for n, line in head if n < layout.header_line and line.strip('\t,;| '))
+    return layout._replace(above=tuple((n, split.get(n, [])) for n in above))
+
   if wanted and options.has_header is not False:
     found = [
       _Layout(separator, number, names)
@@ -153,13 +190,16 @@ def _FindLayout(
     ]
     if found:
       # A title can be just the name of the one column that is wanted.
-      return max(found, key=lambda layout: sum(map(bool, layout.names)))
+      return Titled(max(found, key=lambda layout: sum(map(bool, layout.names))))
   separator = separators[0]
   rows = tables[separator]
   if not rows:
     raise errors.DataError(f'{path}: has no row that can be read as {file_type}.')
   if options.has_header is False or (wanted and options.has_header is None):
     names = wanted or [str(i) for i in range(shapes[separator][0])]
+    numbers = [int(m[1]) for m in map(_NUMBERED.fullmatch, wanted) if m]
+    if wanted and len(numbers) == len(wanted):
+      names = [f'#{i + 1}' for i in range(max(shapes[separator][0], *numbers))]
     return _Layout(separator, 0, names)
   # A title may be padded with separators, but fills fewer cells than the header.
   filled = [sum(map(bool, cells)) for _, cells in rows]
@@ -173,7 +213,7 @@ def _FindLayout(
       f'{errors.Suggest(missing, cells)} The data source names its columns in '
       '`columns`; for a file with no header, set `has_header` to False.'
     )
-  return _Layout(separator, number, names)
+  return Titled(_Layout(separator, number, names))
 
 
 def _UsualWidth(rows: list[_Row]) -> tuple[int, int]:

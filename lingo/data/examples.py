@@ -24,11 +24,11 @@ class Examples(Protocol):
 
 
 class TableExamples:
-  """The rows of a cached table, whose files are called `names`."""
+  """The rows of a cached table, which was read from these `groups` of files."""
 
-  def __init__(self, table: cache.Table, names: list[str]) -> None:
-    self.table = table
-    self.names = names
+  def __init__(self, table: cache.Table, groups: list[tuple[str, ...]]) -> None:
+    self.table, self.groups = table, groups
+    self.names = [group[0] for group in groups]
 
   def __len__(self) -> int:
     return len(self.table)

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from lingo import config, errors
+from lingo.config import params as params_lib
 from lingo.data import base_source, files
+from lingo.data import patterns as patterns_lib
 from lingo.data.base_source import Feed, Turns
 
 
@@ -17,14 +19,15 @@ class _FileSource(base_source.DataSource):
     p.Define(
       'file_type',
       '',
-      f'One of {", ".join(files.FILE_TYPES)}. If empty, the extension decides.',
+      f'One of {", ".join(patterns_lib.FILE_TYPES)}. If empty, each extension decides.',
     )
     p.Define('encoding', 'utf-8', 'Of text that has no byte-order mark.')
     p.Define('columns', None, "Columns, keys or arrays to read. Default: the input's.")
     p.Define(
       'has_header',
       True,
-      'Whether a table names its columns. If False, `columns` names them in order. '
+      'Whether a table names its columns. If False, `columns` names them in order, '
+      "or picks some by number, as in ['#2', '#1']. "
       'None means that it does if a row holds those names.',
     )
     p.Define(
@@ -34,6 +37,20 @@ class _FileSource(base_source.DataSource):
     )
     p.Define('holdout', 0.0, 'Leaves out this share of the records, 5,000 at most.')
     p.Define('read_holdout', False, 'Reads what `holdout` leaves out, and no more.')
+    p.Define(
+      'holdout_in_runs',
+      None,
+      'Whether `holdout` takes runs of neighbours, not single records. None means that '
+      'it does in plain text.',
+    )
+    params_lib.Formerly(p, 'holdout_in_runs', True)
+    p.Define(
+      'legacy_reading',
+      False,
+      "For runs that began so: all files have the first pattern's type, `.json` is "
+      'text, parallel files pair in sorted order, and rows above a header are skipped.',
+    )
+    params_lib.Formerly(p, 'legacy_reading', True)
     return p
 
   def __init__(self, params: config.InstantiableParams) -> None:
@@ -52,7 +69,8 @@ class _FileSource(base_source.DataSource):
   def _Split(self, field: str, value: Any) -> list[Any]:
     """Returns the entries of a list, or of a comma list."""
     if isinstance(value, str | os.PathLike):
-      value = [entry.strip() for entry in os.fspath(value).split(',') if entry.strip()]
+      entries = map(str.strip, patterns_lib.Split(os.fspath(value), ','))
+      value = list(filter(None, entries))
     if not value or not isinstance(value, list | tuple):
       raise self._Error(f'`{field}` must name at least one file, but is {value!r}')
     return list(value)
@@ -66,7 +84,7 @@ class _FileSource(base_source.DataSource):
     entries = self._Split(field, value)
     if not all(isinstance(entry, str) for entry in entries):
       raise self._Error(f'`{field}` must hold strings, but has {value!r}')
-    types, patterns = zip(*map(files.SplitType, entries), strict=True)
+    types, patterns = zip(*map(patterns_lib.SplitType, entries), strict=True)
     named = sorted(set(filter(None, [p.file_type, *types])))
     if len(named) > 1:
       raise self._Error(f'{value!r} is given the types {" and ".join(named)}')
@@ -79,6 +97,8 @@ class _FileSource(base_source.DataSource):
       span=(float(p.span[0]), float(p.span[1])),
       holdout=p.holdout,
       read_holdout=p.read_holdout,
+      holdout_in_runs=p.holdout_in_runs,
+      legacy_reading=p.legacy_reading,
     )
     return files.FileSet(patterns, options)
 
@@ -176,8 +196,8 @@ class PrefixedDataSourceWrapper(base_source.DataSource):
 def _Prefixed(feeds: Sequence[Feed], prefix: str | None) -> list[Feed]:
   def Prefix(part: files.FileSet) -> files.FileSet:
     patterns = tuple(
-      '|'.join(os.path.join(prefix or '', side) for side in pattern.split('|'))
-      for pattern in part.patterns
+      '|'.join(os.path.join(prefix or '', side) for side in patterns_lib.Split(p, '|'))
+      for p in part.patterns
     )
     return part if part.root else dataclasses.replace(part, patterns=patterns)
 

@@ -6,24 +6,18 @@ import glob
 import hashlib
 import os
 import pathlib
+import re
 import time
 
 from lingo import cache, errors
+from lingo.data import patterns as patterns_lib
+from lingo.data import tally
 
-FILE_TYPES = (
-  'text',
-  'parallel',
-  'csv',
-  'tsv',
-  'jsonl',
-  'tfrecord',
-  'arrays',
-  'idx',
-  'bytes',
-)
 _BY_EXTENSION = {
+  '.txt': 'text',
   '.csv': 'csv',
   '.tsv': 'tsv',
+  '.json': 'jsonl',
   '.jsonl': 'jsonl',
   '.ndjson': 'jsonl',
   '.tfrecord': 'tfrecord',
@@ -44,6 +38,8 @@ class ReadOptions:
   span: tuple[float, float] = (0.0, 1.0)
   holdout: float = 0.0
   read_holdout: bool = False
+  holdout_in_runs: bool | None = None
+  legacy_reading: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +53,7 @@ class FileSet:
   @classmethod
   def Parse(cls, pattern: str, options: ReadOptions) -> 'FileSet':
     """Returns the files of one `glob` or `type:glob`."""
-    file_type, glob = SplitType(pattern)
+    file_type, glob = patterns_lib.SplitType(pattern)
     return cls((glob,), dataclasses.replace(options, file_type=file_type))
 
   def __str__(self) -> str:
@@ -65,37 +61,60 @@ class FileSet:
 
   @property
   def file_type(self) -> str:
-    """The type that was named, or else the one that the first pattern suggests."""
-    if self.options.file_type:
-      return self.options.file_type
-    if '|' in self.patterns[0]:
+    """The type that was named, or else the one that the first pattern suggests.
+
+    `Typed` has that of each file.
+    """
+    return self.options.file_type or self._Suggested(self.patterns[0]) or 'text'
+
+  def _Suggested(self, pattern: str) -> str | None:
+    if len(patterns_lib.Split(pattern, '|')) > 1:
       return 'parallel'
-    suffixes = pathlib.PurePath(self.patterns[0].lower().removesuffix('.gz')).suffix
+    return self._ByExtension(pattern)
+
+  def _ByExtension(self, name: str) -> str | None:
+    suffix = pathlib.PurePath(name.lower().removesuffix('.gz')).suffix
     # Shards are named like `train.tfrecord-00001-of-00008`.
-    return _BY_EXTENSION.get(suffixes.split('-')[0].rstrip('*?'), 'text')
+    suffix = suffix.split('-')[0].rstrip('*?')
+    is_unknown = self.options.legacy_reading and suffix == '.json'
+    return None if is_unknown else _BY_EXTENSION.get(suffix)
 
   def Path(self, name: str) -> str:
     return os.path.join(os.path.expanduser(self.root), os.path.expanduser(name))
 
   def Match(self) -> list[tuple[str, ...]]:
     """Returns the names of the files, in groups that are read side by side."""
-    groups: list[tuple[str, ...]] = []
+    return [group for _, group in self.Typed()]
+
+  def Typed(self) -> list[tuple[str, tuple[str, ...]]]:
+    """Returns each of `Match`'s groups after its type."""
+    named = self.file_type if self.options.legacy_reading else self.options.file_type
+    found: list[tuple[str, tuple[str, ...]]] = []
     for pattern in self.patterns:
-      parallel = self.file_type in ('parallel', 'idx')
-      sides = [self._Glob(p) for p in (pattern.split('|') if parallel else [pattern])]
-      if parallel and (len(sides) < 2 or len(set(map(len, sides))) > 1):
-        raise errors.DataError(
-          f"{pattern!r}: parallel files are written 'train.en|train.de', and each side "
-          f'must match as many files; these match {[len(side) for side in sides]}.'
-        )
-      groups += zip(*sides, strict=True)
-    return groups
+      suggested = named or self._Suggested(pattern) or 'text'
+      if suggested in ('parallel', 'idx'):
+        found += ((suggested, group) for group in self._Groups(pattern))
+      else:
+        names = self._Glob(pattern)
+        found += ((named or self._ByExtension(n) or suggested, (n,)) for n in names)
+    return found
+
+  def _Groups(self, pattern: str) -> list[tuple[str, ...]]:
+    globs = [os.path.expanduser(p.strip()) for p in patterns_lib.Split(pattern, '|')]
+    if len(globs) < 2:
+      raise errors.DataError(
+        f"{pattern!r}: parallel files are written 'train.en|train.de'."
+      )
+    sides = [self._Glob(p) for p in globs]
+    if self.options.legacy_reading and len(set(map(len, sides))) == 1:
+      return list(zip(*sides, strict=True))
+    return patterns_lib.Pair(globs, sides)
 
   def _Glob(self, pattern: str) -> list[str]:
     if '://' in pattern:
       raise errors.DataError(f'{pattern}: lingo reads local files only. Copy it here.')
     pattern = os.path.expanduser(pattern.strip())
-    checkpoint = self.file_type == 'arrays' and not pattern.endswith('.npz')
+    checkpoint = self.options.file_type == 'arrays' and not pattern.endswith('.npz')
     index = '.index' if checkpoint else ''
     pattern = pattern.removesuffix(index) + index
     names = [pattern]
@@ -107,7 +126,7 @@ class FileSet:
     if os.path.isdir(self.Path(pattern)):
       hint = f' That is a folder; for its files write {os.path.join(pattern, "*")!r}.'
     elif os.path.isdir(folder):
-      hint = errors.Suggest(name, os.listdir(folder))
+      hint = errors.Suggest(name, ListFolder(folder))
     else:
       hint = ' There is no such folder.'
     raise errors.DataError(
@@ -118,15 +137,21 @@ class FileSet:
   def Digests(self) -> dict[str, str]:
     """Returns a digest of each file's content, by name."""
     names = [name for group in self.Match() for name in group]
-    if self.file_type == 'arrays':  # A checkpoint's index holds its data's checksums.
+    if self.options.file_type == 'arrays':  # A checkpoint's index holds its data's checksums.
       names = [name if name.endswith('.npz') else f'{name}.index' for name in names]
-    return {name: _Digest(self.Path(name)) for name in names}
+    return dict(tally.Each(lambda name: (name, Digest(self.Path(name))), names))
 
 
-def SplitType(pattern: str) -> tuple[str, str]:
-  """Splits Lingvo's `type:glob`. The type is '' when there is none."""
-  file_type, colon, rest = pattern.partition(':')
-  return (file_type, rest) if colon and file_type in FILE_TYPES else ('', pattern)
+def ListFolder(folder: str) -> list[str]:
+  """Returns the sorted names in a folder, and none if there is no such folder."""
+  try:
+    names = sorted(os.listdir(folder))
+    os.stat(os.path.join(folder, '.'))  # Names can be listed where files cannot be seen.
+  except (FileNotFoundError, NotADirectoryError):
+    return []
+  except OSError as e:
+    raise errors.DataError(f'{folder}: cannot be read ({e.strerror}).') from e
+  return names
 
 
 def CacheDir(name: str) -> pathlib.Path:
@@ -146,23 +171,28 @@ def CacheError(folder: object, cause: OSError) -> errors.UserError:
   )
 
 
-def _Digest(path: str) -> str:
+def Digest(path: str | os.PathLike) -> str:
   """Returns a file's SHA-256, which is remembered while a large file is untouched."""
-  stat = os.stat(path)
-  memo = None
-  # A file that was just written could change again within one tick of the clock.
-  if stat.st_size > _SMALL_FILE and time.time() - stat.st_ctime > 2:
-    identity = (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-    name = repr((os.path.realpath(path), identity)).encode()
-    memo = CacheDir('digests') / hashlib.sha256(name).hexdigest()
-    if memo.exists() and len(digest := memo.read_text('latin-1')) == 64:
-      return digest
   try:
     with open(path, 'rb') as file:
+      memo = _Memo(path, os.fstat(file.fileno()))
+      with contextlib.suppress(OSError):
+        if memo and re.fullmatch('[0-9a-f]{64}', digest := memo.read_text('latin-1')):
+          return digest
       digest = hashlib.file_digest(file, 'sha256').hexdigest()
   except OSError as e:
     raise errors.DataError(f'{path}: cannot be read ({e.strerror}).') from e
   if memo:
     with contextlib.suppress(OSError):
+      memo.parent.mkdir(parents=True, exist_ok=True)
       memo.write_text(digest)
   return digest
+
+
+def _Memo(path: str | os.PathLike, stat: os.stat_result) -> pathlib.Path | None:
+  # A file that was just written could change again within one tick of the clock.
+  if stat.st_size <= _SMALL_FILE or time.time() - stat.st_ctime <= 2:
+    return None
+  identity = (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+  name = repr((os.path.realpath(path), identity)).encode()
+  return cache.Root() / 'digests' / hashlib.sha256(name).hexdigest()

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,13 +59,20 @@ class Reader:
     self.Restore([0, 0])
 
   @property
-  def state(self) -> list[int]:
-    """Where the window starts in the sequence, and how many batches it has given."""
-    return [self._start, self._done]
+  def state(self) -> list[Any]:
+    """Where the window starts in the sequence, and how many batches it has given.
 
-  def Restore(self, state: Sequence[int]) -> None:
-    self._start, self._done = state
-    self._window: tuple[np.ndarray, list[batching.Plan]] | None = None
+    If other batchers began this window, each follows, with the batches that it gave.
+    """
+    return [self._start, self._done, *self._earlier]
+
+  def Restore(self, state: Sequence[Any], batcher: list[Any] | None = None) -> None:
+    """Goes on from a state, which may have been reached with another `batcher`."""
+    self._start, self._done, *self._earlier = state
+    if self._done and batcher and batcher != self._batcher.ToJson():
+      self._earlier.append([batcher, self._done])
+      self._done = 0
+    self._window: tuple[int, np.ndarray, list[batching.Plan]] | None = None
 
   def Skip(self, batches: int) -> None:
     """Moves on. Only windows that hold a varying number of batches are replayed."""
@@ -76,32 +83,43 @@ class Reader:
 
   def Next(self) -> Draw:
     while True:
-      self._window = self._window or self._Plan(self._start, self._WindowEnd())
-      refs, plans = self._window
+      self._window = self._window or self._Window()
+      stop, refs, plans = self._window
       if self._done < len(plans):
         break
-      self.Restore([self._start + len(refs), self._done - len(plans)])
+      self.Restore([stop, self._done - len(plans)])
     draw = self._Draw(refs, plans[self._done])
     self._done += 1
     if self._done == len(plans):
-      self.Restore([self._start + len(refs), 0])
+      self.Restore([stop, 0])
     return draw
 
   def OnePass(self) -> Iterator[Draw]:
     """Yields each example of unmixed parts once."""
     total, size = int(self._starts[-1]), self._batcher.window
     for start in range(0, total, size):
-      refs, plans = self._Plan(start, min(start + size, total))
+      refs = self._Locate(start, min(start + size, total))
+      plans = self._Plans(self._batcher, refs, start)
       yield from (self._Draw(refs, plan) for plan in plans)
 
   def _Draw(self, refs: np.ndarray, plan: batching.Plan) -> Draw:
     rows = [[Ref(*refs[i].tolist()) for i in row] for row in plan.rows]
     return Draw(self._parts, rows, (plan.num_rows, plan.length))
 
-  def _WindowEnd(self) -> int:
+  def _Window(self) -> tuple[int, np.ndarray, list[batching.Plan]]:
+    """Returns its end, the examples that earlier batchers left, and their plans."""
+    earlier = [(batching.Batcher.FromJson(b), done) for b, done in self._earlier]
+    stop = self._WindowEnd(earlier[0][0] if earlier else self._batcher)
+    refs = self._Locate(self._start, stop)
+    for batcher, done in earlier:
+      left = self._Plans(batcher, refs, self._start)[done:]
+      refs = refs[sorted(i for plan in left for row in plan.rows for i in row)]
+    return stop, refs, self._Plans(self._batcher, refs, self._start)
+
+  def _WindowEnd(self, batcher: batching.Batcher) -> int:
     """Windows stay within an epoch, so that sorting puts no repeats together."""
-    size = self._batcher.window
-    if self._batcher.is_fixed:
+    size = batcher.window
+    if batcher.is_fixed:
       return self._start + size
     if self._weights:
       total = sum(self._weights)
@@ -113,14 +131,17 @@ class Reader:
     windows = -(-left // size)
     return self._start + -(-left // windows)
 
-  def _Plan(self, start: int, stop: int) -> tuple[np.ndarray, list[batching.Plan]]:
-    refs = self._Locate(start, stop)
+  def _Plans(
+    self, batcher: batching.Batcher, refs: np.ndarray, start: int
+  ) -> list[batching.Plan]:
     lengths = np.ones(len(refs), np.int64)
-    if not self._batcher.is_fixed:
+    if not batcher.is_fixed:
       for i, part in enumerate(self._parts):
         chosen = refs[:, 0] == i
         lengths[chosen] = part.Lengths(refs[chosen, 1], refs[chosen, 2])
-    return refs, self._batcher.Plans(lengths, order.Key(self._seed, 'window', start))
+    # An earlier batcher may have had shorter examples.
+    lengths = np.minimum(lengths, batcher.shapes[-1][1])
+    return batcher.Plans(lengths, order.Key(self._seed, 'window', start))
 
   def _Locate(self, start: int, stop: int) -> np.ndarray:
     """Returns a `Ref`, as a row, for each position of the sequence."""

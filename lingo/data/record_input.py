@@ -21,6 +21,7 @@ from lingo.data import (
   order,
   reader,
   records,
+  summary,
   tally,
 )
 from lingo.data.features import Example, Feature
@@ -116,12 +117,17 @@ class RecordInput(base_input.BaseInputGenerator):
   # What the runtime calls.
 
   def Fit(self) -> None:
+    _ = self._batching  # It is refused before a vocabulary is learned.
     super().Check()
     self._FitTokenizer()
     self.Check()
 
   def Check(self) -> None:
     self._Batcher(self.parts, self.do_eval)
+
+  def Summary(self) -> list[str]:
+    opened = {part: self._Open(part, self.do_eval) for part in self.parts}
+    return summary.Lines(opened, self.features, self.tokenizer) if opened else []
 
   @property
   def inexact_reason(self) -> str | None:
@@ -218,12 +224,13 @@ class RecordInput(base_input.BaseInputGenerator):
       if state is None:
         cursor.Skip(feed.turns(step))
       else:
-        cursor.Restore(state['feeds'].get(feed.path, [0, 0]))
+        cursor.Restore(state['feeds'].get(feed.path, [0, 0]), state.get('batcher'))
+    header = {'version': _STATE_VERSION, 'batcher': batcher.ToJson()}
     for now in itertools.count(step):
       feed = base_source.FeedAt(self._feeds, now)
       draw = readers[feed.path].Next() if feed.parts else None
       cursors = {path: cursor.state for path, cursor in readers.items()}
-      yield feed, draw, {'version': _STATE_VERSION, 'feeds': cursors}
+      yield feed, draw, {**header, 'feeds': cursors}
 
   def EvalDraws(self) -> Iterator[reader.Draw]:
     parts = self.parts
@@ -283,10 +290,19 @@ class RecordInput(base_input.BaseInputGenerator):
     return list(dict.fromkeys(part for feed in self._feeds for part in feed.parts))
 
   def _FitTokenizer(self) -> None:
+    def Texts(part: files.FileSet) -> Iterator[str]:
+      for record in self._Records(part):
+        try:
+          yield from self._Texts(record)
+        except errors.ConfigError:
+          raise
+        except ValueError as e:
+          tally.Fault(f'{part.Path(record.file)}:{record.line}: {e}')
+
     def Lines(counted: tally.Tally) -> Iterator[str]:
       for part in self.parts:
         counted.losses.clear()
-        texts = (text for r in self._Records(part) for text in self._Texts(r))
+        texts = Texts(part)
         if (first := next(filter(str.strip, texts), None)) is not None:
           yield from itertools.chain([first], texts)
         elif not counted.has_faults:
@@ -314,11 +330,15 @@ class RecordInput(base_input.BaseInputGenerator):
     ]
 
     def Read(part: files.FileSet) -> Iterator[records.Record]:
-      return itertools.islice(self._Records(part), p.num_samples or None)
+      yield from itertools.islice(self._Records(part), p.num_samples or None)
+      if p.num_samples:
+        tally.Note(f'the first {p.num_samples:,} records at most')
 
     limit = self._batching.max_length
     return [
-      conversion.Converter(Read, self._Examples, self.features, limit, cut, key)
+      conversion.Converter(
+        Read, self._Examples, self.features, limit, cut, key, self.tokenizer
+      )
       for cut in (self._batching.cut_long, True)
     ]
 

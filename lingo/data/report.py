@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from lingo import core, errors
-from lingo.data import base_input, reader, record_input
+from lingo.data import base_input, reader, record_input, summary
 from lingo.data import features as features_lib
 
-_MOST_VALUES = 16
 _Draws = list[tuple[list[str], reader.Draw]]  # With the name of each part.
 
 
@@ -37,25 +36,13 @@ def Describe(
       examples = [
         {
           'features': {
-            k: Summarize(v[0] if np.ndim(v) else v) for k, v in s.FlattenItems()
+            k: summary.Summarize(v[0] if np.ndim(v) else v) for k, v in s.FlattenItems()
           }
         }
         for s in slices
       ]
       return {'step': step, 'examples': examples}
   raise errors.ConfigError(f'This data set ends before its batch {step}.')
-
-
-def Summarize(value: Any) -> Any:
-  """Returns a value fit for JSON: itself if it is small, or else a description."""
-  if isinstance(value, np.ndarray | np.generic):
-    if value.size > _MOST_VALUES:
-      first = ', '.join(map(str, value.flat[:4]))
-      return f'{value.dtype}{list(value.shape)}: {first}, ...'
-    value = value.tolist()
-  if isinstance(value, list):
-    return [Summarize(item) for item in value]
-  return value.decode(errors='backslashreplace') if isinstance(value, bytes) else value
 
 
 def _BatchesFrom(
@@ -86,12 +73,7 @@ def _Examples(
   for row, refs in enumerate(draw.rows):
     for part, index, epoch in refs:
       example = draw.parts[part].Get(index, epoch)
-      shown = {
-        name: generator.tokenizer.DecodeDocument(example[name].tolist())
-        if feature.is_tokens
-        else Summarize(example[name])
-        for name, feature in generator.features.items()
-      }
+      shown = summary.Shown(example, generator.features, generator.tokenizer)
       origin = draw.parts[part].Origin(index, epoch)
       yield {'row': row, 'source': names[part], 'origin': origin, 'features': shown}
 

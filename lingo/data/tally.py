@@ -12,10 +12,13 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+import numpy as np
+
 from lingo import errors
 
 _MOST_FAULTS_SHOWN = 20
 _MOST_NOTES = 8
+_HIGH_UNKNOWN_RATE = 0.01
 _BLANK = 'skipped', 'blank'
 _Item = TypeVar('_Item')
 _Result = TypeVar('_Result')
@@ -31,6 +34,8 @@ class Tally:
     losses: For each (verb, reason), how many there were, and where the first was.
     notes: How the files were understood.
     records: How many records were read.
+    tokens: How many tokens they gave.
+    unknown: How many of those were the unknown token.
     where: The record in hand, as (file, line), which is the default place of a loss.
   """
 
@@ -39,6 +44,8 @@ class Tally:
   )
   notes: list[str] = dataclasses.field(default_factory=list)
   records: int = 0
+  tokens: int = 0
+  unknown: int = 0
   where: tuple[object, ...] = ()
   _faults: list[str] = dataclasses.field(default_factory=list)
   _num_faults: int = 0
@@ -52,9 +59,16 @@ class Tally:
     )
 
   def Warn(self, name: object) -> None:
-    """Logs the losses, except blank lines."""
+    """Logs the losses, except blank lines, and a high rate of unknown tokens."""
     if described := self.Describe(blanks=False):
       _log.warning('%s: %s.', name, described)
+    if self.unknown > _HIGH_UNKNOWN_RATE * self.tokens:
+      _log.warning(
+        '%s: %.1f%% of the tokens are unknown to the vocabulary. Is that of another '
+        'language, script or case, or too small?',
+        name,
+        100 * self.unknown / self.tokens,
+      )
 
   @property
   def has_faults(self) -> bool:
@@ -68,12 +82,13 @@ class Tally:
 
   def ToJson(self) -> dict[str, Any]:
     losses = [[*key, *value] for key, value in self.losses.items()]
-    return {'losses': losses, 'notes': self.notes, 'records': self.records}
+    counts = [self.records, self.tokens, self.unknown]
+    return {'losses': losses, 'notes': self.notes, 'counts': counts}
 
   @classmethod
   def FromJson(cls, stored: dict[str, Any]) -> 'Tally':
     losses = {(verb, why): (n, where) for verb, why, n, where in stored['losses']}
-    return cls(losses, stored['notes'], stored['records'])
+    return cls(losses, stored['notes'], *stored['counts'])
 
 
 class Faults(errors.DataError):
@@ -133,10 +148,10 @@ def Skip(reason: str, where: str = '', count: int = 1) -> None:
   _Count('skipped', reason, where, count)
 
 
-def SkipBlank() -> None:
+def SkipBlank(count: int = 1) -> None:
   """Counts a line with nothing on it, which deserves no warning."""
-  if tally := _current.get():
-    tally.losses[_BLANK] = tally.losses.get(_BLANK, (0, ''))[0] + 1, ''
+  if count and (tally := _current.get()):
+    tally.losses[_BLANK] = tally.losses.get(_BLANK, (0, ''))[0] + count, ''
 
 
 def Drop(reason: str, where: str = '', count: int = 1) -> None:
@@ -154,6 +169,16 @@ def _Count(verb: str, reason: str, where: str, count: int) -> None:
     before, first = tally.losses.get((verb, reason), (0, ''))
     first = first or where or ':'.join(map(str, tally.where))
     tally.losses[verb, reason] = before + count, first
+
+
+def Tokens(ids: Any, tokenizer: Any) -> None:
+  """Counts tokens, and those that the vocabulary lacks."""
+  if tally := _current.get():
+    tally.tokens += len(ids)
+    unk_id = tokenizer.unk_id
+    n = ids.count(unk_id) if isinstance(ids, list) else np.sum(np.equal(ids, unk_id))
+    if n and unk_id != tokenizer.eos_id:  # GPT-2 has one special token for every use.
+      tally.unknown += int(n)
 
 
 def Note(fact: str) -> None:

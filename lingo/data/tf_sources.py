@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from lingo import config, core, errors
 from lingo.data import base_source
+from lingo.data import limits as limits_lib
 
 _log = logging.getLogger(__name__)
 
@@ -210,6 +211,7 @@ class TFDatasetMixer(TFDatasetSource):
 
 def CheckBuckets(p: config.Params) -> None:
   bounds, limits = p.bucket_upper_bound, p.bucket_batch_limit
+  limits_lib.Check('`bucket_batch_limit`', limits, limits_lib.ROWS)
   if not (
     0 < len(bounds) == len(limits)
     and all(a < b for a, b in itertools.pairwise([0, *bounds]))

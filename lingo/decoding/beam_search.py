@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from lingo import core
+from lingo import core, errors
 from lingo.decoding.sampling import StepFn
 
+MAX_BEAM_SIZE = 1 << 10
 _IMPOSSIBLE = -1e9
 
 
@@ -69,6 +70,10 @@ def BeamSearch(
       Otherwise the results are as long as the longest of them.
     stop_early: Whether to stop once no unfinished hypothesis can enter the n best.
   """
+  if isinstance(beam_size, int) and beam_size > MAX_BEAM_SIZE:
+    raise errors.ConfigError(
+      f'`beam_size` is {beam_size:,}, but the limit is {MAX_BEAM_SIZE:,}.'
+    )
   batch = core.GetShape(max_lengths)[0]
   steps = tf.reduce_max(max_lengths) if padded_length is None else padded_length
   limits = tf.minimum(max_lengths, steps)[:, None]

@@ -3,17 +3,62 @@
 import dataclasses
 import itertools
 import pathlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from lingo import config, errors
-from lingo.data import tally
+from lingo.data import limits, tally
+from lingo.decoding import beam_search
 
 # Runs a subgraph: `run(name, **feeds)` returns its fetches as arrays.
 RunSubgraph = Callable[..., dict[str, np.ndarray]]
+# The most that a frontend's options may be, where it has them.
+LIMITS = {
+  'batch_size': 1 << 16,
+  'beam_size': beam_search.MAX_BEAM_SIZE,
+  'max_length': 1 << 16,
+}
+
+_FREE_PADDING = 32
+_Item = TypeVar('_Item')
+_Result = TypeVar('_Result')
+
+
+def InBatches(
+  fn: Callable[[list[_Item]], Iterable[_Result]],
+  items: Sequence[_Item],
+  length: Callable[[_Item], int],
+  most_rows: Callable[[int], int],
+) -> list[_Result]:
+  """Runs `fn` on batches of similar length, so that a long item pads no short one.
+
+  Args:
+    fn: Gives a result for each item of a batch.
+    items: In the order of the results.
+    length: Gives an item's length.
+    most_rows: How many items a batch of some length may hold.
+  """
+  lengths = [length(item) for item in items]
+  batches: list[list[int]] = []
+  for i in sorted(range(len(items)), key=lengths.__getitem__):
+    if (
+      not batches
+      or len(batches[-1]) >= most_rows(lengths[i])
+      or lengths[i] > 2 * lengths[batches[-1][0]] + _FREE_PADDING
+    ):
+      batches.append([])
+    batches[-1].append(i)
+  results: dict[int, _Result] = {}
+  for batch in batches:
+    results.update(zip(batch, fn([items[i] for i in batch]), strict=True))
+  return [results[i] for i in range(len(items))]
+
+
+def Excerpt(line: str) -> str:
+  return repr(line) if len(line) <= 40 else f'{line[:40]!r}...'
 
 
 def ReadFile(line: str, decode: Callable[[bytes], Any]) -> Any:
@@ -63,6 +108,7 @@ class Frontend(config.Configurable):
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
     self._RequireAtLeast('batch_size', 1)
+    limits.CheckFields(params, LIMITS)
 
   @property
   def window(self) -> int:
@@ -86,6 +132,9 @@ class Frontend(config.Configurable):
   def PredictWindow(self, run: RunSubgraph, lines: list[str]) -> list[str]:
     raise NotImplementedError
 
+  def _MostRows(self, length: int) -> int:
+    return self.params.batch_size
+
   def _RequireAtLeast(self, field: str, least: Any) -> None:
     if not self.params.Get(field) >= least:
       raise errors.ConfigError(
@@ -108,9 +157,16 @@ class ClassFrontend(Frontend):
     self._RequireAtLeast('top_k', 0)
 
   def PredictWindow(self, run: RunSubgraph, lines: list[str]) -> list[str]:
-    given = [line for line in lines if line.strip()]
-    probs = iter(run('default', **self._Feeds(given))['probs'] if given else ())
+    def Batch(given: list[str]) -> np.ndarray:
+      return run('default', **self._Feeds(given))['probs']
+
+    filled = [line for line in lines if line.strip()]
+    probs = iter(InBatches(Batch, filled, self._Length, self._MostRows))
     return [self._Describe(next(probs)) if line.strip() else '' for line in lines]
+
+  def _Length(self, line: str) -> int:
+    """The length that a line's feeds would be padded to, if lines differ in that."""
+    return 0
 
   def _Feeds(self, lines: list[str]) -> dict[str, np.ndarray]:
     """Returns the feeds of the default subgraph, which fetches `probs`."""

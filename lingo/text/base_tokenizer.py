@@ -1,9 +1,13 @@
 """The interface of all tokenizers, and where they keep their vocabularies."""
 
+import functools
 import hashlib
+import logging
 import os
 import pathlib
+import stat
 import tempfile
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -11,10 +15,14 @@ import numpy as np
 import tensorflow as tf
 
 from lingo import config, errors, fs
+from lingo.config import params as params_lib
 from lingo.core import context
 
+MAX_VOCAB_SIZE = 1 << 22
 LinesFn = Callable[[], Iterable[str]]
 _Vocabulary = TypeVar('_Vocabulary')
+
+_log = logging.getLogger(__name__)
 
 
 class BaseTokenizer(config.Configurable):
@@ -22,6 +30,7 @@ class BaseTokenizer(config.Configurable):
 
   # Whether language models see blank lines, which are otherwise skipped.
   keeps_blank_lines = False
+  _num_cut = 0  # By `StringsToIds`.
 
   @classmethod
   def Params(cls) -> config.InstantiableParams:
@@ -49,6 +58,10 @@ class BaseTokenizer(config.Configurable):
 
   def Decode(self, ids: Iterable[int]) -> str:
     raise NotImplementedError
+
+  def Normalize(self, text: str) -> str:
+    """Returns text in the Unicode normal form that `Encode` reads and `Decode` gives."""
+    return text
 
   def IdToPiece(self, token_id: int) -> str:
     """Returns a token as it is shown, with `▁` for a space."""
@@ -145,6 +158,7 @@ class BaseTokenizer(config.Configurable):
       rows = [self.Encode(text.decode(errors='replace')) for text in texts.flat]
       if sample:
         rows = [self.Resample(row, int(step)) for row in rows]
+      self._CountCuts(sum(len(row) + append_eos > length for row in rows), length)
       if not p.pad_to_max_length:
         length = min(length, max(map(len, rows), default=0) + 1)
       return self._Pad(rows, int(length), append_eos)
@@ -159,6 +173,12 @@ class BaseTokenizer(config.Configurable):
     rows = tf.reshape(strs, [-1]).shape[0]
     ids, labels, paddings = (tf.ensure_shape(a, [rows, width]) for a in arrays)
     return ids, labels, paddings
+
+  def _CountCuts(self, count: int, length: int) -> None:
+    """A pipeline has no end at which to report, so it warns as the count doubles."""
+    before, self._num_cut = self._num_cut, self._num_cut + int(count)
+    if self._num_cut.bit_length() > before.bit_length():
+      _log.warning('Cut %d texts to %d tokens so far.', self._num_cut, length)
 
   def _Pad(self, rows: list[list[int]], length: int, eos: bool) -> list[np.ndarray]:
     """Returns the ids, labels and paddings of rows of tokens."""
@@ -197,6 +217,17 @@ class FileTokenizer(BaseTokenizer, Generic[_Vocabulary]):
     super().__init__(params)
     self._given = os.path.expanduser(self.params.Get(self._path_field) or '')
     name = self.params.name
+    path = pathlib.PureWindowsPath(name if isinstance(name, str) else '/')
+    if path.anchor or '..' in path.parts or '\0' in name:
+      raise errors.ConfigError(
+        f"A tokenizer's `name` is that of a file among the run's assets, not {name!r}. "
+        f'To read a vocabulary from elsewhere, set `{self._path_field}`.'
+      )
+    if self.params.vocab_size > MAX_VOCAB_SIZE:
+      raise errors.ConfigError(
+        f'`vocab_size` is {self.params.vocab_size:,}, but the limit is '
+        f'{MAX_VOCAB_SIZE:,}.'
+      )
     if self._given:  # Tokenizers of different files must not share an asset.
       name += '-' + hashlib.sha256(os.fsencode(self._given)).hexdigest()[:8]
     assets = config.AssetsDir()
@@ -215,11 +246,11 @@ class FileTokenizer(BaseTokenizer, Generic[_Vocabulary]):
     raise NotImplementedError
 
   def Fit(self, lines_fn: LinesFn, datadir: str = '') -> None:
-    if self._asset.exists() if self._asset else self._loaded is not None:
+    if _IsFile(self._asset) if self._asset else self._loaded is not None:
       return
     if self._given:
       beside_data = pathlib.Path(datadir, self._given)
-      path = beside_data if beside_data.is_file() else pathlib.Path(self._given)
+      path = beside_data if _IsFile(beside_data) else pathlib.Path(self._given)
       self._Adopt(path)
       content = path.read_bytes()
     else:
@@ -232,16 +263,19 @@ class FileTokenizer(BaseTokenizer, Generic[_Vocabulary]):
       self._Adopt(draft)
 
   def _Adopt(self, path: pathlib.Path) -> _Vocabulary:
-    if not path.is_file():
+    if not _IsFile(path):
       raise errors.DataError(f'`{self._path_field}`: there is no file {path}.')
-    self._digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    try:
+      self._digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    except OSError as e:
+      raise errors.DataError(f'{path}: cannot be read ({e.strerror}).') from e
     self._loaded = self._Load(path)
     return self._loaded
 
   def _Available(self) -> _Vocabulary | None:
     if self._loaded is None:
       for path in (self._asset, self._given):
-        if path and os.path.isfile(path):
+        if path and _IsFile(pathlib.Path(path)):
           return self._Adopt(pathlib.Path(path))
     return self._loaded
 
@@ -264,3 +298,49 @@ class FileTokenizer(BaseTokenizer, Generic[_Vocabulary]):
   def Digest(self) -> str:
     _ = self._vocabulary
     return self._digest
+
+
+class NormalizingTokenizer(FileTokenizer[_Vocabulary]):
+  """Learns from NFC text, and puts text into its vocabulary's normal form."""
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define(
+      'normalize',
+      True,
+      'Whether text is put into Unicode NFC, or NFD if the vocabulary is decomposed.',
+    )
+    params_lib.Formerly(p, 'normalize', False)
+    return p
+
+  def _Pieces(self, vocabulary: _Vocabulary) -> Iterable[str]:
+    raise NotImplementedError
+
+  def _ForLearning(self, lines: Iterable[str]) -> Iterable[str]:
+    if not self.params.normalize:
+      return lines
+    return (unicodedata.normalize('NFC', line) for line in lines)
+
+  def Normalize(self, text: str) -> str:
+    if text.isascii() or not self.params.normalize:
+      return text
+    return unicodedata.normalize('NFD' if self._is_decomposed else 'NFC', text)
+
+  @functools.cached_property
+  def _is_decomposed(self) -> bool:
+    """Whether it has marks or jamo to compose, and no character that is composed."""
+    characters = set(''.join(self._Pieces(self._vocabulary)))
+    return all(unicodedata.is_normalized('NFD', c) for c in characters) and any(
+      unicodedata.combining(c) or '\u1161' <= c <= '\u11c2' for c in characters
+    )
+
+
+def _IsFile(path: pathlib.Path) -> bool:
+  """A file that may not be looked at must not pass for one that is missing."""
+  try:
+    return stat.S_ISREG(path.stat().st_mode)
+  except (FileNotFoundError, NotADirectoryError):
+    return False
+  except OSError as e:
+    raise errors.DataError(f'{path}: cannot be read ({e.strerror}).') from e

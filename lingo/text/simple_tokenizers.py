@@ -45,7 +45,10 @@ class _Tokens:
     return delimiter.join(self.tokens.get(int(i), '<unk>') for i in ids)
 
 
-class _TableTokenizer(base_tokenizer.FileTokenizer[_Tokens]):
+class _TableTokenizer(base_tokenizer.NormalizingTokenizer[_Tokens]):
+  def _Pieces(self, vocabulary: _Tokens) -> Iterable[str]:
+    return vocabulary.tokens.values()
+
   def _Size(self, vocabulary: _Tokens) -> int:
     return vocabulary.size
 
@@ -88,21 +91,26 @@ class CharTokenizer(_TableTokenizer):
 
   def Learn(self, lines: Iterable[str]) -> bytes:
     most = self.params.vocab_size - len(wpm.SPECIALS)
-    characters = ''.join(learning.LearnCharacters(lines, most))
+    characters = ''.join(learning.LearnCharacters(self._ForLearning(lines), most))
     return json.dumps({'version': 1, 'characters': characters}).encode()
 
   def _Load(self, path: pathlib.Path) -> _Tokens:
     try:
-      tokens = [*wpm.SPECIALS, *json.loads(path.read_bytes())['characters']]
-    except (ValueError, KeyError, TypeError) as e:
+      stored = json.loads(path.read_bytes())
+      characters, version = stored['characters'], stored.get('version', 1)
+      is_text = isinstance(characters, str | list) and ''.join(characters)
+      if version != 1 or not is_text:
+        raise ValueError
+    except (ValueError, KeyError, TypeError, RecursionError) as e:
       raise errors.DataError(
         f'{path} is not a character vocabulary, which is JSON such as '
         '{"version": 1, "characters": "abc"}.'
       ) from e
+    tokens = [*wpm.SPECIALS, *characters]
     return _Tokens({token: i for i, token in enumerate(tokens)}, (0, 1, 2))
 
   def Encode(self, text: str) -> list[int]:
-    return self._vocabulary.Ids(text)
+    return self._vocabulary.Ids(self.Normalize(text))
 
   def Decode(self, ids: Iterable[int]) -> str:
     return self._vocabulary.Join(ids, '')
@@ -146,6 +154,11 @@ class VocabFileTokenizer(_TableTokenizer):
       if not self.params.load_token_ids_from_vocab:
         ids[token.strip(' ') or token] = position
       elif given.isdecimal():
+        if len(given) > 9 or int(given) >= base_tokenizer.MAX_VOCAB_SIZE:
+          raise errors.DataError(
+            f'{path}:{number}: the id {given} is past the limit of '
+            f'{base_tokenizer.MAX_VOCAB_SIZE:,} ids.'
+          )
         ids[token] = int(given)
       elif line.strip():
         raise errors.DataError(
@@ -158,7 +171,7 @@ class VocabFileTokenizer(_TableTokenizer):
     return _Tokens(ids, (unk, sos, eos))
 
   def Encode(self, text: str) -> list[int]:
-    delimiter = self.params.tokens_delimiter
+    delimiter, text = self.params.tokens_delimiter, self.Normalize(text)
     return self._vocabulary.Ids(
       filter(None, text.split(delimiter) if delimiter else text)
     )

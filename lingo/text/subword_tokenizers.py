@@ -1,5 +1,6 @@
 """Tokenizers that cut words into pieces."""
 
+import itertools
 import math
 import pathlib
 import random
@@ -10,13 +11,15 @@ import numpy as np
 import sentencepiece
 
 from lingo import config, errors
+from lingo.config import params as params_lib
 from lingo.text import base_tokenizer, learning, wpm
 
 _WORDS = re.compile('▁+(?=▁)|▁?[^▁]+|▁')
 _MOST_SEGMENTATIONS = 64
+_MOST_NBEST = 1024
 
 
-class WpmTokenizer(base_tokenizer.FileTokenizer[wpm.WpmEncoder]):
+class WpmTokenizer(base_tokenizer.NormalizingTokenizer[wpm.WpmEncoder]):
   """Lingvo's word pieces. Documents keep their lines and indentation."""
 
   _path_field = 'vocab_filepath'
@@ -31,7 +34,7 @@ class WpmTokenizer(base_tokenizer.FileTokenizer[wpm.WpmEncoder]):
     return p
 
   def Learn(self, lines: Iterable[str]) -> bytes:
-    pieces = learning.LearnWordPieces(lines, self.params.vocab_size)
+    pieces = learning.LearnWordPieces(self._ForLearning(lines), self.params.vocab_size)
     return ''.join(f'{piece}\n' for piece in pieces).encode()
 
   def _Load(self, path: pathlib.Path) -> wpm.WpmEncoder:
@@ -40,13 +43,16 @@ class WpmTokenizer(base_tokenizer.FileTokenizer[wpm.WpmEncoder]):
   def _Size(self, vocabulary: wpm.WpmEncoder) -> int:
     return len(vocabulary.pieces)
 
+  def _Pieces(self, vocabulary: wpm.WpmEncoder) -> list[str]:
+    return vocabulary.pieces
+
   def _SpecialIds(self) -> tuple[int, int, int]:
     if (encoder := self._Available()) is None:
       return super()._SpecialIds()
     return encoder.unk_id, encoder.sentence_start_id, encoder.sentence_end_id
 
   def Encode(self, text: str) -> list[int]:
-    return self._vocabulary.EncodeIds(text)
+    return self._vocabulary.EncodeIds(self.Normalize(text))
 
   def Decode(self, ids: Iterable[int]) -> str:
     return self._vocabulary.Decode(ids)
@@ -56,7 +62,7 @@ class WpmTokenizer(base_tokenizer.FileTokenizer[wpm.WpmEncoder]):
 
   def _EncodeLine(self, line: str) -> list[int]:
     encoder = self._vocabulary
-    ids = encoder.EncodeIds(line)
+    ids = encoder.EncodeIds(self.Normalize(line))
     if ids and line[0] in ' \t':
       indent = line[: len(line) - len(line.lstrip(' \t'))].expandtabs(4)
       return encoder.Merge(wpm.WORD_START * len(indent)) + ids
@@ -77,7 +83,7 @@ class WpmTokenizer(base_tokenizer.FileTokenizer[wpm.WpmEncoder]):
 
 
 class SentencePieceTokenizer(
-  base_tokenizer.FileTokenizer[sentencepiece.SentencePieceProcessor]
+  base_tokenizer.NormalizingTokenizer[sentencepiece.SentencePieceProcessor]
 ):
   """A SentencePiece model."""
 
@@ -95,13 +101,24 @@ class SentencePieceTokenizer(
       'Above 1, training samples from this many of the best segmentations; below 0, '
       f'from {_MOST_SEGMENTATIONS}. It needs a unigram model.',
     )
+    p.Define(
+      'add_missing_ids',
+      True,
+      'Whether a model with no BOS or EOS gets them after its pieces, unless '
+      '`target_sos_id` or `target_eos_id` is changed. If not, those fields always count.',
+    )
+    params_lib.Formerly(p, 'add_missing_ids', False)
     p.vocab_size = 4096
     return p
 
   def Learn(self, lines: Iterable[str]) -> bytes:
-    return learning.LearnSentencePiece(lines, self.params.vocab_size)
+    return learning.LearnSentencePiece(self._ForLearning(lines), self.params.vocab_size)
 
   def _Load(self, path: pathlib.Path) -> sentencepiece.SentencePieceProcessor:
+    if self.params.nbest_size > _MOST_NBEST:
+      raise errors.ConfigError(
+        f'`nbest_size` is {self.params.nbest_size:,}, but the limit is {_MOST_NBEST}.'
+      )
     model = sentencepiece.SentencePieceProcessor()
     try:
       model.load_from_serialized_proto(path.read_bytes())
@@ -117,25 +134,40 @@ class SentencePieceTokenizer(
     return model
 
   def _Size(self, vocabulary: sentencepiece.SentencePieceProcessor) -> int:
-    return len(vocabulary)
+    added = self._Ends(vocabulary) if self.params.add_missing_ids else ()
+    return max([len(vocabulary), *(i + 1 for i in added)])
+
+  def _Pieces(self, vocabulary: sentencepiece.SentencePieceProcessor) -> list[str]:
+    return [vocabulary.id_to_piece(i) for i in range(len(vocabulary))]
 
   def _SpecialIds(self) -> tuple[int, int, int]:
-    unk, sos, eos = super()._SpecialIds()
     if (model := self._Available()) is None:
-      return unk, sos, eos
-    return (
-      model.unk_id(),
-      sos if model.bos_id() < 0 else model.bos_id(),
-      eos if model.eos_id() < 0 else model.eos_id(),
-    )
+      return super()._SpecialIds()
+    return model.unk_id(), *self._Ends(model)
+
+  def _Ends(self, model: sentencepiece.SentencePieceProcessor) -> tuple[int, int]:
+    """Returns the SOS and EOS. Ids 1 and 2 of a model that has none are plain pieces."""
+    p, new = self.params, itertools.count(len(model))
+
+    def Choose(own: int, given: int, usual: int) -> int:
+      if own >= 0:
+        return own
+      return next(new) if p.add_missing_ids and given == usual else given
+
+    sos = Choose(model.bos_id(), p.target_sos_id, 1)
+    return sos, Choose(model.eos_id(), p.target_eos_id, 2)
 
   def Encode(self, text: str) -> list[int]:
-    return self._vocabulary.encode(' '.join(wpm.SplitWords(text)))
+    return self._vocabulary.encode(' '.join(wpm.SplitWords(self.Normalize(text))))
 
   def Decode(self, ids: Iterable[int]) -> str:
-    return self._vocabulary.decode([int(i) for i in ids])
+    model = self._vocabulary
+    added = [i for i in self._Ends(model) if i >= len(model)]
+    return model.decode([int(i) for i in ids if i not in added])
 
   def IdToPiece(self, token_id: int) -> str:
+    if token_id >= len(self._vocabulary) and token_id in (self.sos_id, self.eos_id):
+      return '<s>' if token_id == self.sos_id else '</s>'
     return self._vocabulary.id_to_piece(token_id)
 
   @property

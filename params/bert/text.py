@@ -9,6 +9,7 @@ from lingo.tasks import bert, pretrained
 
 class _FineTune(model.SingleTaskModelParams):
   PRETRAINED = 'google-bert/bert-base-uncased'  # A name on the hub, or a folder.
+  ENCODING = 'utf-8'  # Of files that have no byte-order mark.
   MAX_LENGTH = 128
   TOKEN_BUDGET = 512  # Rows x length of a batch.
   LORA_RANK = 0  # If set, only adapters of this rank, and a new head, are trained.
@@ -31,7 +32,9 @@ class _FineTune(model.SingleTaskModelParams):
   def _Input(
     self, p: config.InstantiableParams, split: str, endings: list[str]
   ) -> config.InstantiableParams | None:
-    source = data.FindSplit(self.datadir, split, endings, any_name=True)
+    source = data.FindSplit(
+      self.datadir, split, endings, any_name=True, encoding=self.ENCODING
+    )
     return source and p.Set(
       file_datasource=source,
       tokenizer=pretrained.TokenizerParams(self.PRETRAINED),

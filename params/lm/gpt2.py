@@ -9,6 +9,7 @@ class FineTune(model.SingleTaskModelParams):
   """A pretrained GPT-2 on train.txt, or on the only text file in the folder."""
 
   PRETRAINED = 'distilbert/distilgpt2'  # A name on the Hugging Face hub, or a folder.
+  ENCODING = 'utf-8'  # Of files that have no byte-order mark.
   SEQ_LEN = 128
   BATCH_SIZE = 4
   LORA_RANK = 0  # If set, only adapters of this rank are trained.
@@ -17,7 +18,9 @@ class FineTune(model.SingleTaskModelParams):
   SCHEDULE_STEPS = 300
 
   def _Split(self, split: str) -> config.InstantiableParams | None:
-    source = data.FindSplit(self.datadir, split, ['.txt'], any_name=True)
+    source = data.FindSplit(
+      self.datadir, split, ['.txt'], any_name=True, encoding=self.ENCODING
+    )
     return source and lm.PackedTextInput.Params().Set(
       file_datasource=source,
       tokenizer=pretrained.TokenizerParams(self.PRETRAINED),

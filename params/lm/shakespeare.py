@@ -15,9 +15,12 @@ class NanoGpt(model.SingleTaskModelParams):
   BATCH_SIZE = 12
   LEARNING_RATE = 1e-3
   STEPS = 2000
+  ENCODING = 'utf-8'  # Of files that have no byte-order mark.
 
   def _Input(self, span: tuple[float, float]) -> config.InstantiableParams:
-    source = data.SimpleDataSource.Params().Set(file_pattern='input.txt', span=span)
+    source = data.SimpleDataSource.Params().Set(
+      file_pattern='input.txt', span=span, encoding=self.ENCODING
+    )
     return lm.PackedTextInput.Params().Set(
       file_datasource=source,
       tokenizer=text.CharTokenizer.Params(),

@@ -8,6 +8,7 @@ from lingo.tasks import lm
 class Tiny(model.SingleTaskModelParams):
   """A small Transformer on train.txt, with dev.txt and test.txt if they are there."""
 
+  ENCODING = 'utf-8'  # Of files that have no byte-order mark.
   VOCAB_SIZE = 2048
   SEQ_LEN = 64
   BATCH_SIZE = 16
@@ -28,7 +29,7 @@ class Tiny(model.SingleTaskModelParams):
     )
 
   def _Split(self, split: str) -> config.InstantiableParams | None:
-    source = data.FindSplit(self.datadir, split, ['.txt'])
+    source = data.FindSplit(self.datadir, split, ['.txt'], encoding=self.ENCODING)
     return source and self._Input(source)
 
   def Train(self) -> config.InstantiableParams | None:

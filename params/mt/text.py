@@ -10,6 +10,8 @@ class Base(model.SingleTaskModelParams):
 
   SOURCE = 'en'
   TARGET = 'de'
+  COLUMNS = ''  # A table's source and target, by name or number: 'eng,deu' or '2,1'.
+  ENCODING = 'utf-8'  # Of files that have no byte-order mark.
   VOCAB_SIZE = 32000
   MAX_LENGTH = 256  # Training drops longer pairs.
   BATCH_TOKENS = 25000
@@ -25,7 +27,9 @@ class Base(model.SingleTaskModelParams):
   EVAL_STEPS = 5000
 
   def _Input(self, split: str) -> config.InstantiableParams | None:
-    source = mt.FindParallelText(self.datadir, split, self.SOURCE, self.TARGET)
+    source = mt.FindParallelText(
+      self.datadir, split, self.SOURCE, self.TARGET, self.COLUMNS, self.ENCODING
+    )
     if source is None:
       return None
     p = mt.TranslationInput.Params().Set(

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lingo import config, errors, model
+from lingo.data import tally
 from lingo.model import inference
 from lingo.tasks.bert import rows
 
@@ -37,7 +38,13 @@ class Labeller(_TextFrontend, inference.ClassFrontend):
     if p.takes_pairs and line.count('\t') != 1:
       raise errors.DataError(f'Give two texts with one tab between them, not {line!r}.')
     texts = line.split('\t') if p.takes_pairs else [line]
-    return rows.Row(self._tokenizer, [*map(self._tokenizer.Encode, texts)], p.context)
+    ids = [*map(self._tokenizer.Encode, texts)]
+    row = rows.Row(self._tokenizer, ids, p.context, inference.Excerpt(line))
+    tally.Tokens(row, self._tokenizer)
+    return row
+
+  def _Length(self, line: str) -> int:
+    return min(len(self._tokenizer.Encode(line)), self.params.context)
 
 
 class MaskFiller(_TextFrontend):
@@ -50,12 +57,17 @@ class MaskFiller(_TextFrontend):
     return p
 
   def PredictWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[str]:
-    given, places = zip(*map(self._Row, lines), strict=True)
-    logits = run('default', **rows.Padded(self._tokenizer, given))['logits']
+    def Batch(batch: list[tuple[list[int], list[int]]]) -> list[np.ndarray]:
+      given, places = zip(*batch, strict=True)
+      logits = run('default', **rows.Padded(self._tokenizer, given))['logits']
+      return [row[at].argmax(-1) for row, at in zip(logits, places, strict=True)]
+
+    encoded = [*map(self._Row, lines)]
+    chosen = inference.InBatches(Batch, encoded, lambda r: len(r[0]), self._MostRows)
     results = []
-    for line, masked, scores in zip(lines, places, logits, strict=True):
+    for line, ids in zip(lines, chosen, strict=True):
       text, *rest = line.split(self.params.mask_token)
-      for best, after in zip(scores[masked].argmax(-1), rest, strict=True):
+      for best, after in zip(ids, rest, strict=True):
         text += self._tokenizer.Decode([best]) + after
       results.append(text)
     return results
@@ -71,6 +83,7 @@ class MaskFiller(_TextFrontend):
     if len(row) >= p.context:
       raise errors.DataError(
         f'A line of {len(row) + 1} tokens is longer than the {p.context} that the model '
-        f'takes: {line[:40]!r}...'
+        f'takes: {inference.Excerpt(line)}'
       )
+    tally.Tokens([i for n, i in enumerate(row) if n not in places], tokenizer)
     return [*row, tokenizer.eos_id], places

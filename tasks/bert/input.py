@@ -1,15 +1,15 @@
 """Masked text, and labelled text."""
 
 import hashlib
+import json
 import math
-import os
 import unicodedata
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from lingo import config, core, data, errors, text
-from lingo.data import order, records
+from lingo.data import order, records, tally
 from lingo.data.features import Example
 from lingo.tasks.bert import rows
 
@@ -69,7 +69,8 @@ class MaskedTextInput(_TextInput):
 
   def _Examples(self, record: data.Record) -> Iterator[Example]:
     limit = self.params.max_length
-    ids = self.tokenizer.Encode(' '.join(record.Texts()))
+    if not (ids := self.tokenizer.Encode(record.Document(' '))):
+      tally.Skip('no text')
     for start in range(0, len(ids), limit - 2):
       yield {'ids': rows.Row(self.tokenizer, [ids[start : start + limit - 2]], limit)}
 
@@ -151,10 +152,16 @@ class LabelledTextInput(_TextInput):
 
 def _Cells(record: data.Record) -> list[str]:
   if not isinstance(record.value, dict) or len(record.value) < 2:
-    raise errors.DataError(
-      f'{record.file}:{record.line}: labelled text needs a text column and a label '
-      'column, in CSV, TSV or JSON Lines.'
+    raise ValueError(
+      'labelled text needs a text column and a label column, in CSV, TSV or JSON Lines.'
     )
+  for column, x in record.value.items():
+    is_number = isinstance(x, float) and math.isfinite(x)
+    if not (is_number or isinstance(x, str | int | None)):
+      raise ValueError(
+        f'{column!r} is {json.dumps(x, default=str)[:40]}, where one string, number or '
+        'boolean was expected.'
+      )
   return ['' if x is None else str(x).strip() for x in record.value.values()]
 
 
@@ -176,13 +183,20 @@ def FindClasses(
   p = params.Copy().Set(datadir=datadir or '', tokenizer=None)
   p.file_datasource.Set(holdout=0.0, read_holdout=False)
   parts = p.Instantiate().parts
-  if not (datadir and os.path.exists(parts[0].Path(parts[0].patterns[0]))):
+  try:
+    if not (datadir and parts[0].Match()):
+      return '0', '1'
+  except errors.DataError:  # The reader will say so.
     return '0', '1'
   names: dict[str, str] = {}
-  for part in parts:
-    for record in records.ReadRecords(part):
-      if label := _Cells(record)[-1]:
-        names.setdefault(_Fold(label), label)
+  with tally.Collecting():
+    for part in parts:
+      for record in records.ReadRecords(part):
+        try:
+          if label := _Cells(record)[-1]:
+            names.setdefault(_Fold(label), label)
+        except ValueError as e:
+          tally.Fault(f'{part.Path(record.file)}:{record.line}: {e}')
   if len(names) < 2:
     raise errors.DataError(
       f'{parts[0]}: a classifier needs two or more classes, but the column '

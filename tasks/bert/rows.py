@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from lingo import errors
+from lingo.data import tally
 
 
-def Row(tokenizer: Any, texts: Sequence[list[int]], limit: int) -> list[int]:
+def Row(
+  tokenizer: Any, texts: Sequence[list[int]], limit: int, where: str = ''
+) -> list[int]:
   """Joins the ids of one or two texts. To fit `limit`, the longer loses its end."""
   room = limit - len(texts) - 1
   if room < len(texts):
@@ -16,6 +19,8 @@ def Row(tokenizer: Any, texts: Sequence[list[int]], limit: int) -> list[int]:
   lengths = [min(len(ids), room) for ids in texts]
   while sum(lengths) > room:
     lengths[lengths.index(max(lengths))] -= 1
+  if sum(lengths) < sum(map(len, texts)):
+    tally.Cut(f'longer than {limit} tokens', where)
   row = [tokenizer.sos_id]
   for ids, length in zip(texts, lengths, strict=True):
     row += [*ids[:length], tokenizer.eos_id]

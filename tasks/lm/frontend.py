@@ -1,12 +1,21 @@
 """Text in, continuation out."""
 
+import functools
 import os
+from typing import NamedTuple
 
 import numpy as np
 
 from lingo import config, errors, model
 from lingo.core import keys
+from lingo.data import tally
 from lingo.model import inference
+
+
+class _Row(NamedTuple):
+  number: int
+  ids: list[int]  # It grows to the length `goal`.
+  goal: int
 
 
 class Continuation(model.Frontend):
@@ -43,10 +52,20 @@ class Continuation(model.Frontend):
     prompts = [
       [tokenizer.line_end_id, *tokenizer.EncodeDocument(line)] for line in lines
     ]
-    rows = [list(prompt) for prompt in prompts]
-    goals = [len(prompt) + self.params.max_length for prompt in prompts]
-    while todo := [i for i, row in enumerate(rows) if len(row) < goals[i]]:
-      self._Extend(run, {self._lines_seen + i: (rows[i], goals[i]) for i in todo})
+    p, rows = self.params, [list(prompt) for prompt in prompts]
+    todo = [
+      _Row(number, row, len(row) + p.max_length)
+      for number, row in enumerate(rows, self._lines_seen)
+    ]
+    for line, row in zip(lines, todo, strict=True):
+      tally.Tokens(row.ids, tokenizer)
+      if (seen := len(self._Tail(row))) < len(row.ids):
+        tally.Cut(f'only the last {seen} tokens are seen', inference.Excerpt(line))
+    extend = functools.partial(self._Extend, run)
+    while todo := [row for row in todo if len(row.ids) < row.goal]:
+      drawn = inference.InBatches(extend, todo, self._Width, self._MostRows)
+      for row, new in zip(todo, drawn, strict=True):
+        row.ids.extend(new)
     self._lines_seen += len(lines)
     results = []
     for prompt, row in zip(prompts, rows, strict=True):
@@ -55,35 +74,30 @@ class Continuation(model.Frontend):
       results.append(after[len(os.path.commonprefix([before, after])) :])  # noqa: RUF071
     return results
 
-  def _Extend(
-    self, run: inference.RunSubgraph, rows: dict[int, tuple[list[int], int]]
-  ) -> None:
-    """Appends to each row until it reaches its goal, or has filled the context."""
+  def _Tail(self, row: _Row) -> list[int]:
+    """As much of a row's end as leaves room in the context for new tokens."""
+    width = max(2, self.params.context)
+    return row.ids[min(row.goal - len(row.ids), width // 2) - width :]
+
+  def _Width(self, row: _Row) -> int:
+    wanted = len(self._Tail(row)) + row.goal - len(row.ids)
+    return min(max(2, self.params.context), wanted)
+
+  def _Extend(self, run: inference.RunSubgraph, rows: list[_Row]) -> list[list[int]]:
+    """Returns each row's next tokens, up to its goal or the end of the context."""
     p = self.params
-    width = max(2, p.context)
-    tails = []
-    for row, goal in rows.values():
-      room = min(goal - len(row), width // 2)
-      tails.append(row[-(width - room) :])
-    ends = [
-      len(tail) + goal - len(row)
-      for tail, (row, goal) in zip(tails, rows.values(), strict=True)
-    ]
-    ids = np.zeros([len(rows), min(width, max(ends))], np.int32)
+    tails, ends = [*map(self._Tail, rows)], [*map(self._Width, rows)]
+    ids = np.zeros([len(rows), max(ends)], np.int32)
     for i, tail in enumerate(tails):
       ids[i, : len(tail)] = tail
     filled = run(
       'generate',
       ids=ids,
       prompt_lengths=[len(tail) for tail in tails],
-      seeds=[
-        keys.Digest(f'{p.seed} {n} {len(row)}') >> 1 for n, (row, _) in rows.items()
-      ],
+      seeds=[keys.Digest(f'{p.seed} {r.number} {len(r.ids)}') >> 1 for r in rows],
       temperature=p.temperature,
       top_k=min(p.top_k, 2**31 - 1),
       top_p=p.top_p,
     )['ids']
-    for (row, _), tail, end, new in zip(
-      rows.values(), tails, ends, filled, strict=True
-    ):
-      row.extend(new[len(tail) : end].tolist())
+    spans = zip(filled, map(len, tails), ends, strict=True)
+    return [new[start:end].tolist() for new, start, end in spans]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from lingo import config, core, data, errors, text
-from lingo.data import batching, examples, files, records
+from lingo.data import batching, examples, files, records, tally
 
 
 class PackedTextInput(data.RecordInput):
@@ -53,12 +53,11 @@ class PackedTextInput(data.RecordInput):
     return records.ReadRecords(part, keep_blank_lines=keep)
 
   def _Examples(self, record: data.Record) -> Iterator[dict[str, list[int]]]:
-    document = record.value
-    if not isinstance(document, str):
-      if not (texts := record.Texts()):
-        raise ValueError('holds no text.')
-      if not (document := '\n'.join(texts).removesuffix('\n')):
-        return
+    document = record.Document('\n')
+    is_line = isinstance(record.value, str)
+    if not (is_line or (document := document.removesuffix('\n'))):
+      tally.Skip('no text')
+      return
     ids = self.tokenizer.EncodeDocument(document if record.is_cut else document + '\n')
     if not self.params.isolate_documents:
       yield {'tokens': ids}

@@ -1,14 +1,24 @@
 """Sentences in, translations out."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from lingo import config, errors, model
+from lingo.data import limits, tally
 from lingo.model import inference
 
 _BATCHES_IN_A_WINDOW = 16
 _EXTRA_LENGTH = 10
+_LONGEST_SOURCE = 1 << 13  # Attention's memory grows with the square.
+_MOST_CACHED = 1 << 18  # Rows x beam x steps of one search.
+
+
+def CheckSearch(search: config.Params) -> None:
+  limits.CheckFields(search, inference.LIMITS)
+  size = search.beam_size * search.max_length
+  limits.Check('`beam_size` x `max_length`', size, _MOST_CACHED)
 
 
 def MaxLengths(search: config.Params, source_lengths: Any) -> Any:
@@ -44,6 +54,7 @@ class Translator(model.Frontend):
       ('n_best', 0),
     ):
       self._RequireAtLeast(field, least)
+    CheckSearch(params)
     if params.n_best > params.beam_size:
       raise errors.ConfigError(f'n_best must be at most beam_size, {params.beam_size}.')
     self._tokenizer = params.tokenizer.Instantiate()
@@ -53,18 +64,28 @@ class Translator(model.Frontend):
     return self.params.batch_size * _BATCHES_IN_A_WINDOW
 
   def PredictWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[str]:
-    encoded = [self._tokenizer.Encode(line) for line in lines]
-    order = sorted(
-      (i for i, ids in enumerate(encoded) if ids), key=lambda i: len(encoded[i])
-    )
-    results = [''] * len(lines)
-    for start in range(0, len(order), self.params.batch_size):
-      chosen = order[start : start + self.params.batch_size]
-      for i, result in zip(
-        chosen, self._Batch(run, [encoded[i] for i in chosen]), strict=True
-      ):
-        results[i] = result
-    return results
+    encoded = [self._Encode(line) for line in lines]
+    filled = [ids for ids in encoded if ids]
+    batch = functools.partial(self._Batch, run)
+    results = iter(inference.InBatches(batch, filled, len, self._MostRows))
+    return [next(results) if ids else '' for ids in encoded]
+
+  def _Encode(self, line: str) -> list[int]:
+    p, ids = self.params, self._tokenizer.Encode(line)
+    if len(ids) > _LONGEST_SOURCE:
+      raise errors.DataError(
+        f'A line has {len(ids):,} pieces, but the limit is {_LONGEST_SOURCE:,}. Split it '
+        f'into sentences: {inference.Excerpt(line)}'
+      )
+    if not p.max_length:
+      what = f'For {inference.Excerpt(line)}, `beam_size` x the longest result'
+      limits.Check(what, p.beam_size * MaxLengths(p, len(ids)), _MOST_CACHED)
+    tally.Tokens(ids, self._tokenizer)
+    return ids
+
+  def _MostRows(self, length: int) -> int:
+    p = self.params
+    return min(p.batch_size, _MOST_CACHED // (p.beam_size * MaxLengths(p, length)))
 
   def _Batch(self, run: inference.RunSubgraph, sentences: list[list[int]]) -> list[str]:
     p = self.params
@@ -72,15 +93,18 @@ class Translator(model.Frontend):
     ids = np.full([len(sentences), lengths.max()], self._tokenizer.eos_id)
     for row, sentence in zip(ids, sentences, strict=True):
       row[: len(sentence)] = sentence
+    most = MaxLengths(p, lengths)
     found = run(
       'default',
       ids=ids,
       lengths=lengths,
-      max_lengths=MaxLengths(p, lengths),
+      max_lengths=most,
       beam_size=p.beam_size,
       n_best=p.n_best or 1,
       alpha=p.alpha,
     )
+    cut = int(np.sum(found['lengths'][:, 0] + 1 >= most))
+    tally.Cut('the result reached `max_length`', count=cut)
     results = []
     for rows, sizes, scores in zip(
       found['ids'], found['lengths'], found['scores'], strict=True

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from lingo import config, data, text
+from lingo.config import params as params_lib
+from lingo.data import tally
 
 
 class TranslationInput(data.RecordInput):
@@ -17,7 +19,10 @@ class TranslationInput(data.RecordInput):
 
   @classmethod
   def Params(cls) -> config.InstantiableParams:
-    return super().Params().Set(tokenizer=text.WpmTokenizer.Params(), max_length=256)
+    p = super().Params().Set(tokenizer=text.WpmTokenizer.Params(), max_length=256)
+    p.Define('skip_empty', True, 'Whether a pair with an empty side is skipped.')
+    params_lib.Formerly(p, 'skip_empty', False)
+    return p
 
   def _Features(self) -> dict[str, data.Feature]:
     tokens = data.Feature(np.int32, (None,), is_tokens=True)
@@ -36,9 +41,12 @@ class TranslationInput(data.RecordInput):
       raise ValueError(
         f'holds {len(pair)} texts, where a pair of sentences was expected.'
       )
+    if self.params.skip_empty and not all(map(str.strip, pair)):
+      tally.Skip('blank on one side')
+      return
     example: dict[str, Any] = {}
     for side, sentence in zip(('source', 'target'), pair, strict=True):
       example[side] = [*self.tokenizer.Encode(sentence), self.tokenizer.eos_id]
       if not self.params.pack:
-        example[f'{side}_text'] = sentence.encode()
+        example[f'{side}_text'] = self.tokenizer.Normalize(sentence).encode()
     yield example

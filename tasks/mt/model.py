@@ -36,6 +36,7 @@ class TranslationModel(model.BaseTask):
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
     p = self.params
+    frontend.CheckSearch(p.search)
     self._tokenizer = self.input_generator.tokenizer
     size = self._tokenizer.vocab_size
     self.CreateChild(

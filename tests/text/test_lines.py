@@ -19,7 +19,6 @@ def read(tmp_path):
   return Read
 
 
-@pytest.mark.parametrize('chunk', [5, 1 << 20])
 @pytest.mark.parametrize(
   'content',
   [
@@ -36,8 +35,7 @@ def read(tmp_path):
   ],
   ids=range(10),
 )
-def test_every_way_of_saving_gives_the_same_lines(read, content, chunk, monkeypatch):
-  monkeypatch.setattr(lines, '_CHUNK', chunk)
+def test_every_way_of_saving_gives_the_same_lines(read, content):
   assert read(content) == LINES
 
 
@@ -45,19 +43,18 @@ def test_a_stray_carriage_return_ends_no_line(read):
   assert read(b'a\rb\nc\n') == ['a\rb', 'c']
 
 
-@pytest.mark.parametrize('chunk', [4, 1 << 20])
-def test_undecodable_bytes_name_the_line_and_the_setting(read, chunk, monkeypatch):
-  monkeypatch.setattr(lines, '_CHUNK', chunk)
-  content = 'one\ntwo\ncafé au lait\n'.encode('cp1252')
-  with pytest.raises(errors.DataError, match=r'f.txt:3: .*byte e9.*`encoding`'):
+@pytest.mark.parametrize('before', [0, 2, 300_000])
+def test_undecodable_bytes_name_the_line(read, before):
+  content = ('one\n' * before + 'café au lait\n').encode('cp1252')
+  with pytest.raises(errors.DataError, match=rf'f.txt:{before + 1}: .*byte e9'):
     read(content)
-  assert read(content, 'cp1252')[2] == 'café au lait'
+  assert read(content, 'cp1252')[before] == 'café au lait'
 
 
 def test_refuses_what_it_cannot_read(read, monkeypatch):
   with pytest.raises(errors.DataError, match=r'f.txt:1: holds a zero byte'):
     read('no mark\n'.encode('utf-16-le'))
-  with pytest.raises(errors.DataError, match='gzip data is cut short'):
+  with pytest.raises(errors.DataError, match='compressed data is cut short'):
     read(gzip.compress(CLEAN.encode())[:-9])
   with pytest.raises(errors.ConfigError, match="'klingon' is unknown"):
     read(b'a', 'klingon')

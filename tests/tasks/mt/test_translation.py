@@ -142,13 +142,3 @@ def test_finds_a_table(tmp_path, content):
     [b'x', b'y z'],
   )
   assert mt.FindParallelText(str(tmp_path), 'test', 'en', 'de') is None
-
-
-def test_a_lone_table_may_have_any_name_but_needs_a_header_to_skip_columns(tmp_path):
-  (tmp_path / 'pairs.tsv').write_text('a b\tx\tlicence\nc\ty z\tlicence\n')
-  source = mt.FindParallelText(str(tmp_path), 'train', 'en', 'de')
-  p = mt.TranslationInput.Params().Set(
-    file_datasource=source, datadir=str(tmp_path), batch_size=2
-  )
-  with pytest.raises(errors.DataError, match=r'pairs.tsv:1: has 3 .* add a header'):
-    p.Instantiate().Fit()
