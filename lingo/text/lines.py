@@ -1,6 +1,5 @@
 """Reads the lines of a text file however it was saved."""
 
-import codecs
 import contextlib
 import gzip
 import io
@@ -13,6 +12,7 @@ from lingo import errors
 
 MAX_RECORD_SIZE = 16 << 20  # Characters in a line, or bytes in a binary record.
 _HEAD = 1 << 20
+_ZERO = 'holds a zero byte'
 _MARKED = 'utf-32-le', 'utf-32-be', 'utf-8', 'utf-16-le', 'utf-16-be'  # Longest first.
 
 
@@ -57,7 +57,7 @@ def ReadLines(
       while read := text.readline(MAX_RECORD_SIZE + 2):
         line = read.lstrip('' if keep_marks else '\ufeff').strip('\r\n')
         if '\0' in line:
-          raise UnicodeError('holds a zero byte')
+          raise UnicodeError(_ZERO)
         if len(line) > MAX_RECORD_SIZE:
           raise errors.DataError(
             f'{path}:{number}: the line is longer than the limit of '
@@ -71,8 +71,9 @@ def ReadLines(
     except UnicodeError as e:
       cause = str(e)
       if isinstance(e, UnicodeDecodeError):
-        number += codecs.decode(e.object[: e.start], encoding, 'ignore').count(end)
-        cause = f'holds the byte {e.object[e.start : e.end].hex(" ")}'
+        before, zero, _ = e.object[: e.start].decode(encoding, 'ignore').partition('\0')
+        number += before.count(end)
+        cause = _ZERO if zero else f'holds the byte {e.object[e.start : e.end].hex(" ")}'
       raise EncodingError(
         f'{path}:{number}: {cause}, so it is not {encoding} text. Save it as UTF-8.'
       ) from e

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from lingo import config, core, data, errors, text
+from lingo.config import params as params_lib
 from lingo.data import order, records, tally
 from lingo.data.features import Example
 from lingo.tasks.bert import rows
@@ -110,6 +111,8 @@ class LabelledTextInput(_TextInput):
     p.Define('pair_column', '', 'If set, the column of a second text.')
     p.Define('label_column', 'label', 'The column of the class.')
     p.Define('class_names', [], 'The classes, as that column spells them in any case.')
+    p.Define('skip_empty', True, 'Whether a row with no text is skipped.')
+    params_lib.Formerly(p, 'skip_empty', False)
     return p
 
   def __init__(self, params: config.InstantiableParams) -> None:
@@ -142,6 +145,10 @@ class LabelledTextInput(_TextInput):
         f'{label!r} is none of the classes.{errors.Suggest(label, self.class_names)} '
         'They are set in class_names (CLASS_NAMES in the built-in experiment).'
       )
+    tally.Note(f'{len(self.class_names)} classes')
+    if self.params.skip_empty and not any(texts):
+      tally.Skip('no text')
+      return
     ids = [*map(self.tokenizer.Encode, texts)]
     yield {
       'ids': rows.Row(self.tokenizer, ids, self.params.max_length),

@@ -38,11 +38,11 @@ _DEFINITIONS = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 class _Corpus(files.FileSet):
-  def Match(self) -> list[tuple[str, ...]]:
+  def Typed(self) -> list[tuple[str, tuple[str, ...]]]:
     folder = pathlib.Path(self.root)
     if not all((folder / kind).exists() for kind in _KINDS):
       _Write(files.CacheDir(folder.name))
-    return super().Match()
+    return super().Typed()
 
 
 class PythonDocsSource(data.SimpleDataSource):

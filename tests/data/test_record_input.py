@@ -245,3 +245,38 @@ def test_mistakes_are_found_before_training(numbers, tmp_path):
   for fields in ({}, {'batch_size': 2, 'token_budget': 9}, {'batch_size': -1}):
     with pytest.raises(errors.ConfigError, match='positive `batch_size`'):
       numbers('a', **fields).Instantiate().Fit()
+
+
+@pytest.mark.parametrize(
+  'sizes',
+  [
+    [{'token_budget': n} for n in (64, 32, 32, 100)],
+    [{'batch_size': n, 'max_length': 16, 'pack': True} for n in (4, 2, 3)],
+    [{'token_budget': 64}, {'batch_size': 7}, {'token_budget': 40}],
+  ],
+)
+def test_no_example_repeats_or_is_lost_when_the_batches_change(numbers, sizes):
+  def Numbers(deliveries):
+    return [int(origin[2:]) for d in deliveries for origin in d.origins()]
+
+  seen, state = [], None
+  for i, fields in enumerate(sizes):
+    taken = Take(numbers('c', **fields), 2, 2 * i, state)
+    seen += Numbers(taken)
+    state = json.loads(json.dumps(taken[-1].state))
+  assert len(seen) < 103
+  seen += Numbers(Take(numbers('c', **fields), 40, 2 * len(sizes), state))
+  assert sorted(seen[:103]) == list(range(1, 104))
+
+
+@pytest.mark.parametrize(
+  'fields',
+  [
+    {'batch_size': 10**9},
+    {'batch_size': 10**6, 'max_length': 10**6},
+    {'token_budget': 10**8},
+  ],
+)
+def test_absurd_batches_are_refused(numbers, fields):
+  with pytest.raises(errors.ConfigError, match='the limit is'):
+    numbers('a', **fields).Instantiate().Fit()

@@ -89,3 +89,30 @@ def test_a_bad_label_names_its_line(params, label, message):
   p = params(bert.LabelledTextInput, 'a.csv', f'text,label\na,x\nb,{label}\n')
   with pytest.raises(errors.DataError, match=f'a.csv:3.*{message}'):
     p.Set(class_names=['x', 'y']).Instantiate().Fit()
+
+
+def _Labelled(folder, rows, **fields):
+  (folder / 't.jsonl').write_text('\n'.join(rows))
+  return bert.LabelledTextInput.Params().Set(
+    file_datasource=data.SimpleDataSource.Params().Set(file_pattern='t.jsonl'),
+    datadir=str(folder),
+    batch_size=2,
+    **fields,
+  )
+
+
+def test_a_label_is_a_plain_value(tmp_path):
+  labels = '"a"', '1', 'true', '0.5', '["a"]', '{"a": 1}', 'NaN'
+  p = _Labelled(tmp_path, [f'{{"text": "x", "label": {label}}}' for label in labels])
+  with pytest.raises(errors.DataError, match=r'(?s)3 faults.*:5: .*:6: .*:7: .*is NaN'):
+    bert.FindClasses(p, str(tmp_path))
+
+
+def test_cut_and_empty_texts_are_counted(tmp_path):
+  rows = [f'{{"text": {x}, "label": 1}}' for x in ('"a"', '"a b c d e f"', 'null')]
+  source = _Labelled(tmp_path, rows, class_names=[0, 1], max_length=5).Instantiate()
+  source.Fit()
+  assert source.Summary()[0].endswith(
+    '3 records, 2 examples, cut 1 (longer than 5 tokens; first at t.jsonl:2), '
+    'skipped 1 (no text; first at t.jsonl:3)'
+  )
