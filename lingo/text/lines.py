@@ -28,8 +28,9 @@ def OpenBytes(path: str | os.PathLike, unzip: bool = True) -> Iterator[Any]:
       is_zipped = unzip and file.peek(3).startswith(b'\x1f\x8b\x08')
       yield gzip.GzipFile(fileobj=file) if is_zipped else file
   except (EOFError, zlib.error, gzip.BadGzipFile) as e:
+    kind = 'gzip' if unzip else 'compressed'
     raise errors.DataError(
-      f'{path}: the compressed data is cut short or damaged ({e}). Copy the file again.'
+      f'{path}: the {kind} data is cut short or damaged ({e}). Copy the file again.'
     ) from e
   except OSError as e:
     raise errors.DataError(f'{path}: cannot be read ({e.strerror}).') from e

@@ -54,8 +54,8 @@ class Continuation(model.Frontend):
     ]
     p, rows = self.params, [list(prompt) for prompt in prompts]
     todo = [
-      _Row(number, row, len(row) + p.max_length)
-      for number, row in enumerate(rows, self._lines_seen)
+      _Row(number, ids, len(ids) + p.max_length)
+      for number, ids in enumerate(rows, self._lines_seen)
     ]
     for line, row in zip(lines, todo, strict=True):
       tally.Tokens(row.ids, tokenizer)
@@ -68,9 +68,9 @@ class Continuation(model.Frontend):
         row.ids.extend(new)
     self._lines_seen += len(lines)
     results = []
-    for prompt, row in zip(prompts, rows, strict=True):
+    for prompt, whole in zip(prompts, rows, strict=True):
       # Decoded alone, the new tokens would lose the space before their first word.
-      before, after = (tokenizer.DecodeDocument(ids[1:]) for ids in (prompt, row))
+      before, after = (tokenizer.DecodeDocument(ids[1:]) for ids in (prompt, whole))
       results.append(after[len(os.path.commonprefix([before, after])) :])  # noqa: RUF071
     return results
 

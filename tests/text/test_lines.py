@@ -54,7 +54,7 @@ def test_undecodable_bytes_name_the_line(read, before):
 def test_refuses_what_it_cannot_read(read, monkeypatch):
   with pytest.raises(errors.DataError, match=r'f.txt:1: holds a zero byte'):
     read('no mark\n'.encode('utf-16-le'))
-  with pytest.raises(errors.DataError, match='compressed data is cut short'):
+  with pytest.raises(errors.DataError, match='gzip data is cut short'):
     read(gzip.compress(CLEAN.encode())[:-9])
   with pytest.raises(errors.ConfigError, match="'klingon' is unknown"):
     read(b'a', 'klingon')
