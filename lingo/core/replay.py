@@ -12,20 +12,20 @@ from lingo.core import context, pure_call, shapes
 def Recomputed(fn: Callable[..., Any], theta: Any, /, *args: Any, **kwargs: Any) -> Any:
   """Returns `fn(theta, *args, **kwargs)`, and keeps only its inputs for the gradient."""
   call = pure_call.PureCall(fn, theta, *args, **kwargs)
-  floats = _Floats(call.inputs)
+  floats = Floats(call.inputs)
   given = {id(x) for x in tf.nest.flatten((args, kwargs))}
   # The random key, and the activations; a lookup has only weights.
   delayed = [0, *([i for i in floats if id(call.inputs[i]) in given] or floats)]
 
   @tf.custom_gradient
   def Forward(*values: tf.Tensor) -> Any:
-    inputs = _With(call.inputs, floats, values)
+    inputs = With(call.inputs, floats, values)
 
     def Backward(*grads: Any) -> list[Any]:
-      late = _With(inputs, delayed, _After(grads, [inputs[i] for i in delayed]))
-      return _Gradients(call.Run, late, floats, grads)
+      late = With(inputs, delayed, _After(grads, [inputs[i] for i in delayed]))
+      return Gradients(call.Run, late, floats, grads)
 
-    return call.Run(*_With(inputs, floats, map(tf.stop_gradient, values))), Backward
+    return call.Run(*With(inputs, floats, map(tf.stop_gradient, values))), Backward
 
   if not floats:
     return fn(theta, *args, **kwargs)
@@ -54,7 +54,7 @@ def InSlices(
   stacks = [Split(x) for x in rows]
   call = pure_call.PureCall(fn, theta, *(x[0] for x in stacks))
   whole = [*call.inputs[: -len(stacks)], *stacks]
-  first_stack, floats = len(whole) - len(stacks), _Floats(whole)
+  first_stack, floats = len(whole) - len(stacks), Floats(whole)
   specs = pure_call.Specs(call.Traced().structured_outputs)
 
   def At(inputs: Sequence[tf.Tensor], index: tf.Tensor) -> list[tf.Tensor]:
@@ -67,7 +67,7 @@ def InSlices(
 
   @tf.custom_gradient
   def Forward(*values: tf.Tensor) -> Any:
-    inputs = _With(whole, floats, values)
+    inputs = With(whole, floats, values)
     weights = [inputs[i] for i in floats if i < first_stack]
     slices = [tf.TensorSpec(x.shape[1:], x.dtype) for x in values[len(weights) :]]
 
@@ -75,14 +75,14 @@ def InSlices(
       def Step(index: tf.Tensor, sums: list[tf.Tensor]) -> Any:
         now = At(inputs, index)
         here = [g if g is None else tf.gather(g, index) for g in grads]
-        found = _Gradients(call.Run, now, floats, here, tf.UnconnectedGradients.ZERO)
+        found = Gradients(call.Run, now, floats, here, tf.UnconnectedGradients.ZERO)
         return list(map(_Add, sums, found)), found[len(sums) :]
 
       zeros = [tf.zeros_like(w, max(tf.float32, w.dtype, key=_Size)) for w in weights]
       sums, per_row = Scan(Step, zeros, slices, count)
       return [tf.cast(s, w.dtype) for s, w in zip(sums, weights, strict=True)] + per_row
 
-    return Run(_With(inputs, floats, map(tf.stop_gradient, values))), Backward
+    return Run(With(inputs, floats, map(tf.stop_gradient, values))), Backward
 
   is_eval = context.Current().is_eval  # An export cannot hold a custom gradient.
   outputs = Run(whole) if is_eval else Forward(*(whole[i] for i in floats))
@@ -118,11 +118,11 @@ def _Size(dtype: tf.DType) -> int:
   return dtype.size
 
 
-def _Floats(tensors: Sequence[tf.Tensor]) -> list[int]:
+def Floats(tensors: Sequence[tf.Tensor]) -> list[int]:
   return [i for i, x in enumerate(tensors) if x.dtype.is_floating]
 
 
-def _With(items: Sequence[Any], places: Sequence[int], values: Any) -> list[Any]:
+def With(items: Sequence[Any], places: Sequence[int], values: Any) -> list[Any]:
   changed = dict(zip(places, values, strict=True))
   return [changed.get(i, x) for i, x in enumerate(items)]
 
@@ -149,7 +149,7 @@ def _After(grads: Sequence[Any], tensors: Sequence[tf.Tensor]) -> list[tf.Tensor
   return [x + tf.cast(is_nan, x.dtype) for x in tensors]
 
 
-def _Gradients(
+def Gradients(
   run: Callable[..., list[tf.Tensor]],
   inputs: Sequence[tf.Tensor],
   floats: Sequence[int],
@@ -160,7 +160,7 @@ def _Gradients(
   with tf.GradientTape(watch_accessed_variables=False) as tape:
     tape.watch(sources)
     # Copies, since the tape takes one gradient for a tensor that is returned twice.
-    outputs = [tf.identity(x) for x in run(*_With(inputs, floats, sources))]
-  used = [i for i in _Floats(outputs) if grads[i] is not None]
+    outputs = [tf.identity(x) for x in run(*With(inputs, floats, sources))]
+  used = [i for i in Floats(outputs) if grads[i] is not None]
   given = [tf.convert_to_tensor(grads[i]) for i in used]
   return tape.gradient([outputs[i] for i in used], sources, given, unconnected)

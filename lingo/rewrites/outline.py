@@ -1,11 +1,14 @@
 """Outlining: layers of equal config are traced, or even compiled, only once."""
 
+import logging
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from lingo import config, core
-from lingo.core import building, context, pure_call
+from lingo.core import building, context, pure_call, shared_trace
 from lingo.rewrites import likeness, selecting, sequences
+
+_log = logging.getLogger(__name__)
 
 
 class Outline(selecting.SelectingRewrite):
@@ -22,7 +25,7 @@ class Outline(selecting.SelectingRewrite):
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
     self._kinds: dict[core.BaseLayer, int] = {}
-    self._traces: dict[Hashable, tuple[Any, pure_call.PureCall, str]] = {}
+    self._traces: dict[Hashable, tuple[shared_trace.SharedTrace, str]] = {}
 
   def Selected(self, root: core.BaseLayer) -> list[core.BaseLayer]:
     """For a loop, selecting a stack is selecting its layers."""
@@ -62,8 +65,15 @@ class Outline(selecting.SelectingRewrite):
     layer, call = current.layer, pure_call.PureCall(proceed, theta, *args, **kwargs)
     shared = (self._kinds[layer], method, call.Signature())
     private = (layer, *shared)
-    if not (trace := self._traces.get(shared) or self._traces.get(private)):
-      trace = call.Traced(), call, layer.path
-      self._traces[private if likeness.NamesItself(call, layer) else shared] = trace
-    function, like, path = trace
-    return call.Finish(function(*call.inputs), like, {path: layer.path})
+    if not (found := self._traces.get(shared) or self._traces.get(private)):
+      found = shared_trace.SharedTrace(call), layer.path
+      self._traces[private if likeness.NamesItself(call, layer) else shared] = found
+      if not found[0].is_pure:
+        _log.warning(
+          f'{layer.path} and its like are not outlined: it reads a tensor or a variable '
+          'that is neither in theta nor an argument.'
+        )
+    trace, path = found
+    if not trace.is_pure:
+      return proceed(theta, *args, **kwargs)
+    return call.Finish(trace(call), trace.call, {path: layer.path})

@@ -59,6 +59,36 @@ def test_a_layer_with_another_rewrite_inside_is_not_shared():
   assert set(Block.calls) == {'blocks[0]', 'blocks[2]'}
 
 
+class Penalised(Stack):
+  """Returns a gradient, so that its own gradient is of second order."""
+
+  def FProp(self, theta, x):
+    with tf.GradientTape() as tape:
+      tape.watch(x)
+      y = tf.sin(super().FProp(theta, x))
+    return tape.gradient(y, x) / 10
+
+
+@pytest.mark.parametrize('mode', ['graph', 'eager'])
+def test_an_outlined_layer_has_second_derivatives(mode):
+  class Smooth(layers.FCLayer):
+    def FProp(self, theta, x, flag):
+      return super().FProp(theta, x)
+
+  block = P(Smooth, input_dim=4, output_dim=4, activation='TANH')
+  outline = P(rewrites.Outline, select='Smooth')
+  AssertSame(P(Penalised, blocks=[block] * 2), [outline], X, mode=mode)
+
+
+def test_a_layer_that_reads_its_own_variables_is_not_shared(caplog):
+  class Impure(Block):
+    def FProp(self, theta, x, flag):
+      return super().FProp(theta, x) @ self.vars.w
+
+  AssertSame(P(Stack, blocks=[P(Impure)] * 2), [OUTLINE], X)
+  assert 'blocks[0] and its like are not outlined' in caplog.text
+
+
 def test_checkpoints_replay_every_layer_once():
   AssertSame(Stack.Params(), [CHECKPOINTS], X)
   assert Block.calls == {f'blocks[{i}]': 2 for i in range(4)}
