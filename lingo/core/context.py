@@ -178,7 +178,7 @@ def Emit(kind: Any, name: str, value: tuple[Any, ...], path: str | None = None) 
   if context.side is not None:
     if path is None:
       path = context.layer.path if context.layer else ''
-    context.side.Add(SideKey(kind, path, name), value)
+    context.side.Add(SideKey(kind, path, name), value, context.is_eval)
 
 
 def SumOverReplicas(x: tf.Tensor) -> tf.Tensor:

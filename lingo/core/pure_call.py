@@ -102,9 +102,10 @@ class PureCall:
     )
     with context.Using(inner):
       outputs = self._fn(theta, *args, **kwargs)
-    results = (outputs, list(side.entries.values()))
+    entries = side.entries
+    results = (outputs, list(entries.values()))
     self._out = Template(results)
-    self.side_keys, self.counted = list(side.entries), inner.counts - self._counts
+    self.side_keys, self.counted = list(entries), inner.counts - self._counts
     return self._out.Tensors(results)
 
   def Traced(self) -> Any:
