@@ -1,5 +1,6 @@
 """The base of all metrics, and the weighted mean."""
 
+import math
 from typing import Any, ClassVar
 
 from lingo.config import Configurable, InstantiableParams
@@ -36,8 +37,11 @@ class BaseMetric(Configurable):
     raise NotImplementedError(f'{type(self).__name__} must implement value.')
 
   def Scalars(self, name: str) -> dict[str, float]:
-    """Returns the numbers to log for a metric called `name`."""
-    return {name: float(self.value)}
+    """Returns the numbers to log for a metric called `name`; none if nothing counted."""
+    value = float(self.value)
+    # A subclass may have a value that comes from a state of its own.
+    is_absent = self._IsEmpty() and (not value or math.isnan(value))
+    return {} if is_absent else {name: value}
 
   def WriteSummaries(self, name: str, step: int) -> None:
     """Writes curves, images or text, but no scalars, to the default summary writer."""
@@ -53,6 +57,10 @@ class BaseMetric(Configurable):
 
   def _Start(self) -> None:
     """Checks `self.params` and sets up the state of a metric with no updates."""
+
+  def _IsEmpty(self) -> bool:
+    """Whether `value` only stands in for a score, as when the total weight is 0."""
+    return False
 
   def _RequireChoice(self, field: str, choices: tuple[str | None, ...]) -> None:
     value = self.params.Get(field)
@@ -81,3 +89,6 @@ class AverageMetric(BaseMetric):
   @property
   def value(self) -> float:
     return self.total_value / self.total_weight if self.total_weight else 0.0
+
+  def _IsEmpty(self) -> bool:
+    return not self.total_weight

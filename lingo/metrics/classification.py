@@ -24,6 +24,9 @@ class F1Metric(BaseMetric):
   def value(self) -> float:
     return 2 * self._tp / (2 * self._tp + self._fp + self._fn) if self._tp else 0.0
 
+  def _IsEmpty(self) -> bool:
+    return not (self._tp or self._fp or self._fn)
+
 
 class MCCMetric(F1Metric):
   """The Matthews correlation coefficient, or 0 where it is undefined."""
@@ -40,3 +43,6 @@ class MCCMetric(F1Metric):
     tp, fp, fn, tn = self._tp, self._fp, self._fn, self._tn
     margins = (tp + fp) * (tp + fn) * (tn + fp) * (tn + fn)
     return (tp * tn - fp * fn) / math.sqrt(margins) if margins else 0.0
+
+  def _IsEmpty(self) -> bool:
+    return super()._IsEmpty() and not self._tn

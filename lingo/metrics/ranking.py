@@ -40,6 +40,9 @@ class _SampleMetric(BaseMetric):
       raise ValueError(f'{type(self).__name__} needs equal lengths, but got {lengths}.')
     self._rows.extend(zip(*flat.values(), strict=True))
 
+  def _IsEmpty(self) -> bool:
+    return not self._rows
+
   def _Columns(self, count: int) -> np.ndarray:
     return np.array(self._rows).reshape(-1, count).T
 
@@ -93,6 +96,10 @@ class AUCMetric(_SampleMetric):
     curves.WritePrecisionRecall(
       f'{name}/pr', step, precision, tp / tp[0], tp, fp, tp[0] - tp, fp[0] - fp
     )
+
+  def _IsEmpty(self) -> bool:
+    label, prob, weight = self._Columns(3)
+    return bool(np.isfinite(prob).all()) and not self._Defined(label, weight)
 
   def _Defined(self, label: np.ndarray, weight: np.ndarray) -> bool:
     needed = {0, 1} if self.params.mode == 'roc' else {1}

@@ -30,3 +30,6 @@ class TextPairMetric(BaseMetric):
     ref, hyp = AsText(ref_str), AsText(hyp_str)
     self._refs.append(ref)
     self._hyps.append(hyp)
+
+  def _IsEmpty(self) -> bool:
+    return not self._refs

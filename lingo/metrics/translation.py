@@ -1,16 +1,20 @@
 """BLEU and chrF."""
 
 import collections
+import logging
 import math
 from typing import Any
 
 from lingo.config import InstantiableParams
 from lingo.errors import ConfigError
+from lingo.metrics import scripts
 from lingo.metrics.base import BaseMetric
 from lingo.metrics.text import AsText, Text, TextPairMetric
 
-# sacreBLEU's other tokenizers download a model or need further packages.
-_TOKENIZERS = ('13a', 'intl', 'char', 'zh', 'none')
+# sacreBLEU's other tokenizers download a model.
+_TOKENIZERS = ('auto', '13a', 'intl', 'char', 'zh', 'ja-mecab', 'ko-mecab', 'none')
+
+_log = logging.getLogger(__name__)
 
 
 def _Ngrams(tokens: list[str], n: int) -> collections.Counter[tuple[str, ...]]:
@@ -62,6 +66,9 @@ class CorpusBleuMetric(BaseMetric):
     brevity = min(0.0, 1 - self._ref_length / self._totals[0])
     return math.exp(brevity + sum(logs) / len(logs))
 
+  def _IsEmpty(self) -> bool:
+    return not self._ref_length
+
   def _Words(self, text: str) -> list[str]:
     if self.params.separator_type == 'bpe':
       text = text.replace('@@ ', '')
@@ -107,19 +114,41 @@ class SacreBleuMetric(_SacreMetric):
   @classmethod
   def Params(cls) -> InstantiableParams:
     p = super().Params()
-    p.Define('tokenize', '13a', "'13a', 'intl', 'char', 'zh' or 'none'.")
+    p.Define(
+      'tokenize',
+      '13a',
+      "'13a', 'intl', 'char', 'zh', 'ja-mecab', 'ko-mecab' or 'none'. 'auto' goes by the "
+      "references: 'zh' for Chinese, 'char' for other scripts without spaces, else '13a'.",
+    )
     return p
 
   def _Start(self) -> None:
     super()._Start()
     self._RequireChoice('tokenize', _TOKENIZERS)
+    if self.params.tokenize.endswith('mecab'):
+      try:
+        self._Scorer()
+      except RuntimeError:
+        raise ConfigError(
+          f'The BLEU tokenizer {self.params.tokenize!r} needs MeCab: pip install '
+          f"'sacrebleu[{self.params.tokenize[:2]}]'"
+        ) from None
+
+  def Scalars(self, name: str) -> dict[str, float]:
+    if self.params.tokenize in ('13a', 'intl') and scripts.LacksSpaces(self._refs):
+      _log.warning(
+        f'{name} means little here: its tokenizer {self.params.tokenize!r} splits at '
+        "spaces, which the references lack. Choose 'auto' (in the built-in task, "
+        'task.bleu_tokenize=auto).'
+      )
+    return super().Scalars(name)
 
   def _Scorer(self) -> Any:
     import sacrebleu
 
-    return sacrebleu.BLEU(
-      lowercase=self.params.lowercase, tokenize=self.params.tokenize
-    )
+    p = self.params
+    chosen = scripts.BleuTokenizer(self._refs) if p.tokenize == 'auto' else p.tokenize
+    return sacrebleu.BLEU(lowercase=p.lowercase, tokenize=chosen)
 
 
 class ChrfMetric(_SacreMetric):

@@ -106,10 +106,13 @@ class WaymoApMetric(metrics.BaseMetric):
     return self._Mean('ap')
 
   def Scalars(self, name: str) -> dict[str, float]:
-    """Returns the mean AP and APH, then both for each breakdown."""
-    scalars = {name: self.value, f'{name}/aph': self._Mean('aph')}
+    """Returns the mean AP and APH, then both for each breakdown that has ground truth."""
+    scalars = {}
+    if self._Classes():
+      scalars = {name: self.value, f'{name}/aph': self._Mean('aph')}
     for key, score in self.Scores().items():
-      scalars |= {f'{name}/{key}/ap': score.ap, f'{name}/{key}/aph': score.aph}
+      if _HasTruth(score):
+        scalars |= {f'{name}/{key}/ap': score.ap, f'{name}/{key}/aph': score.aph}
     return scalars
 
   def WriteSummaries(self, name: str, step: int) -> None:
@@ -122,10 +125,17 @@ class WaymoApMetric(metrics.BaseMetric):
             f'{name}/{key}/{kind}', step, curve[:, 0], curve[:, 1], tp, fp, fn, 0 * tp
           )
 
-  def _Mean(self, field: str) -> float:
-    values = [
-      getattr(score, field)
+  def _Classes(self) -> list[Score]:
+    return [
+      score
       for key, score in self._breakdowns[0].Scores()
-      if key.endswith(f'_LEVEL_{self.params.level}') and score.counts[0, [0, 2]].any()
+      if key.endswith(f'_LEVEL_{self.params.level}') and _HasTruth(score)
     ]
+
+  def _Mean(self, field: str) -> float:
+    values = [getattr(score, field) for score in self._Classes()]
     return float(np.mean(values)) if values else 0.0
+
+
+def _HasTruth(score: Score) -> bool:
+  return bool(score.counts[0, [0, 2]].any())

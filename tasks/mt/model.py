@@ -29,6 +29,10 @@ class TranslationModel(model.BaseTask):
     p.Define(
       'search', frontend.Translator.Params(), 'Beam search, for decode and predict.'
     )
+    p.Define(
+      'bleu_tokenize', 'auto', "sacreBLEU's tokenizer. 'auto' goes by the target's script."
+    )
+    config.params.Formerly(p, 'bleu_tokenize', '13a')
     p.encoder = layers.StackedTransformerLayers.Params().Set(final_layer_norm=True)
     p.decoder = p.encoder.Copy()
     return p
@@ -37,6 +41,7 @@ class TranslationModel(model.BaseTask):
     super().__init__(params)
     p = self.params
     frontend.CheckSearch(p.search)
+    metrics.SacreBleuMetric(tokenize=p.bleu_tokenize)  # Refuses a bad one at the start.
     self._tokenizer = self.input_generator.tokenizer
     size = self._tokenizer.vocab_size
     self.CreateChild(
@@ -203,7 +208,7 @@ class TranslationModel(model.BaseTask):
 
   def CreateDecoderMetrics(self) -> dict[str, Any]:
     return {
-      'bleu': metrics.SacreBleuMetric(),
+      'bleu': metrics.SacreBleuMetric(tokenize=self.params.bleu_tokenize),
       'chrf': metrics.ChrfMetric(),
       'attention': attention_picture.AttentionPicture(),
     }

@@ -21,7 +21,8 @@ def test_matches_lingvo(case, from_params):
   for call in case['calls']:
     getattr(metric, call['method'])(*call['args'])
   assert metric.value == pytest.approx(case['value'], abs=1e-7)
-  assert metric.Scalars('m') == {'m': metric.value}
+  is_empty = not metric.value and not metric.Scalars('m')  # See test_absence.py.
+  assert is_empty or metric.Scalars('m') == {'m': metric.value}
 
 
 def test_average():

@@ -26,3 +26,13 @@ def test_character_error_rate():
   metric.Update('kitten', 'sitting')
   metric.Update('', '')
   assert metric.value == 3 / 6
+
+
+def test_characters_of_a_script_without_spaces_are_words(caplog):
+  mixed, plain = (metrics.WordErrorRateMetric(tokenize=t) for t in ('mixed', 'space'))
+  for metric in mixed, plain:
+    metric.Update('我今天想听一首 jazz music', '我明天想听一首jazz music')
+  assert mixed.Scalars('wer')['wer'] == 1 / 9 and mixed.signature == 'tok:mixed'
+  assert not caplog.text
+  assert plain.Scalars('wer')['wer'] == 2 / 3
+  assert 'task.wer_tokenize=mixed' in caplog.text
