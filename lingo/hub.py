@@ -1,6 +1,8 @@
-"""The files of a Hugging Face model, from a folder or by name from the hub."""
+"""The files of a Hugging Face model, from a folder or by `NAME[@REVISION]` from the hub."""
 
+import errno
 import json
+import logging
 import os
 import pathlib
 import re
@@ -8,46 +10,106 @@ from typing import Any
 
 from lingo import errors
 
-_NAME = re.compile(r'\w[\w.-]*(/\w[\w.-]*)?')
+_NAME = re.compile(r'\w[\w.-]*(/\w[\w.-]*)?(@\w[\w.-]*(/\w[\w.-]*)*)?')
+_LOG_IN = 'run `hf auth login`, or put a token in HF_TOKEN'
+
+_log = logging.getLogger(__name__)
+_commits: dict[str, str] = {}
 
 
 class UnreachableError(errors.DataError):
   """The hub does not answer, and the download cache lacks the file."""
 
 
+def Revisions() -> dict[str, str]:
+  """By name on the hub, the commit from which this process reads all of a model's files."""
+  return dict(_commits)
+
+
 def Folder(source: str) -> pathlib.Path | None:
   """Returns the folder that `source` names, or None if it is a name on the hub."""
   path = pathlib.Path(os.path.abspath(os.path.expanduser(source)))
-  if source and path.is_dir():
+  if source and os.path.isdir(path):
     return path
-  if path.exists() or not _NAME.fullmatch(source):
+  if os.path.exists(path) or not _NAME.fullmatch(source):
+    _IsFile(path)  # It may be there, in a folder that is closed.
     raise errors.DataError(
       f'{source!r} is neither a folder with a config.json, nor the name of a model on '
-      'the Hugging Face hub, such as distilbert/distilgpt2.'
+      'the Hugging Face hub, such as distilbert/distilgpt2 or distilbert/distilgpt2@main.'
     )
   return None
 
 
-def FindFile(source: str, name: str) -> pathlib.Path | None:
-  """Returns one of a model's files, downloaded if need be; None if it has none such."""
-  if folder := Folder(source):
-    return folder / name if (folder / name).is_file() else None
+def FindFile(source: str, *names: str) -> pathlib.Path | None:
+  """Returns the first of these files that a model has, downloaded if need be, or None.
+
+  Without a network, it is the first that the download cache holds.
+  """
+  folder, unreachable = Folder(source), None
+  for name in names:
+    try:
+      path = folder / name if folder else _Download(source, name)
+    except UnreachableError as e:
+      unreachable = unreachable or e
+      continue
+    if path and _IsFile(path):
+      return path
+  if unreachable:
+    raise unreachable
+  return None
+
+
+def _IsFile(path: pathlib.Path) -> bool:
+  """Whether there is such a file. One that cannot be read is an error."""
+  try:
+    with path.open('rb'):
+      return True
+  except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+    return False
+  except OSError as e:
+    raise errors.DataError(f'Cannot read {path}: {e.strerror}.') from None
+
+
+def _Download(source: str, name: str) -> pathlib.Path | None:
   client = errors.ImportExtra('huggingface_hub', 'pretrained')
   failures = errors.ImportExtra('huggingface_hub.errors', 'pretrained')
+  model, _, asked = source.partition('@')
+  revision = _commits.get(source, asked or None)
   try:
-    return pathlib.Path(client.hf_hub_download(source, name))
+    path = pathlib.Path(client.hf_hub_download(model, name, revision=revision))
   except failures.LocalEntryNotFoundError as e:
+    known = client.try_to_load_from_cache(model, name, revision=revision)
+    if known is client._CACHED_NO_EXIST:
+      return None
     raise UnreachableError(
       f'Cannot download {name} of {source}: the hub cannot be reached, or refuses. '
       'Check the name and the network, or give a folder that holds the model.'
     ) from e
   except failures.EntryNotFoundError:
     return None
-  except (OSError, ValueError) as e:
+  except failures.GatedRepoError as e:
     raise errors.DataError(
-      f'There is no folder {source}, and the hub does not give a model of that name: '
-      + str(e).strip().partition('\n')[0]
+      f'{model} is gated. Ask for access on its page on the Hugging Face hub, then log '
+      f'in: {_LOG_IN}.'
     ) from e
+  except failures.RevisionNotFoundError as e:
+    raise errors.DataError(
+      f'{model} has no revision {revision!r}. Give a branch, a tag or a commit.'
+    ) from e
+  except failures.RepositoryNotFoundError as e:
+    raise errors.DataError(
+      f'There is no folder {source}, and the hub does not give a model of that name. If '
+      f'it is private, log in: {_LOG_IN}.'
+    ) from e
+  except (OSError, ValueError) as e:
+    if isinstance(e, OSError) and e.errno in (errno.EACCES, errno.EROFS, *errors.DISK_FULL):
+      raise errors.CannotWrite("the hub's download cache, in HF_HOME", e) from e
+    cause = str(e).strip().partition('\n')[0]
+    raise errors.DataError(f'Cannot download {name} of {source}: {cause}') from e
+  if source not in _commits:
+    _commits[source] = path.parent.name  # The cache has a folder for each commit.
+    _log.info(f'Using {model}@{_commits[source]}.')
+  return path
 
 
 def File(source: str, name: str) -> pathlib.Path:
@@ -61,8 +123,18 @@ def File(source: str, name: str) -> pathlib.Path:
 def ReadJson(path: pathlib.Path) -> dict[str, Any]:
   try:
     content = json.loads(path.read_bytes())
-  except (OSError, ValueError) as e:
+  except (OSError, ValueError, RecursionError) as e:
     raise errors.DataError(f'{path} cannot be read as JSON: {e}') from None
   if not isinstance(content, dict):
     raise errors.DataError(f'{path} must hold a JSON object.')
   return content
+
+
+def OptionalJson(source: str, name: str) -> dict[str, Any]:
+  """Returns the settings in a file that a model need not have."""
+  try:
+    path = FindFile(source, name)
+  except UnreachableError:
+    _log.warning(f'Going on without {name} of {source}, which cannot be downloaded.')
+    return {}
+  return ReadJson(path) if path else {}

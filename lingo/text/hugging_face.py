@@ -1,15 +1,73 @@
 """The tokenizer of a pretrained model."""
 
+import json
+import logging
 import pathlib
+import tempfile
 from collections.abc import Iterable
 from typing import Any
 
 from lingo import config, errors, hub
 from lingo.text import base_tokenizer
 
+_SETTINGS = 'tokenizer_config.json'
+# Where each of those settings goes in a tokenizer.json: the part, its type and its key.
+_PLACES = {
+  'do_lower_case': ('normalizer', 'BertNormalizer', 'lowercase'),
+  'strip_accents': ('normalizer', 'BertNormalizer', 'strip_accents'),
+  'tokenize_chinese_chars': ('normalizer', 'BertNormalizer', 'handle_chinese_chars'),
+  'add_prefix_space': ('pre_tokenizer', 'ByteLevel', 'add_prefix_space'),
+}
+_MODELS = {'BertNormalizer': 'WordPiece', 'ByteLevel': 'BPE'}
+# With these, transformers takes tokenizer.json as it is.
+_PLAIN_CLASSES = ('PreTrainedTokenizerFast', 'TokenizersBackend')
+
+_log = logging.getLogger(__name__)
+
+
+def SpecialTokens(source: str) -> dict[str, str]:
+  """Returns those that a model's settings name, by keys such as `cls_token`."""
+  settings = hub.OptionalJson(source, _SETTINGS)
+  if 'added_tokens_decoder' not in settings:  # The older layout.
+    settings |= hub.OptionalJson(source, 'special_tokens_map.json')
+  found = {}
+  for role in 'unk', 'cls', 'sep', 'bos', 'eos':
+    value = settings.get(key := f'{role}_token')
+    token = value.get('content', value) if isinstance(value, dict) else value
+    if not isinstance(token, str | None):
+      raise errors.DataError(f'{source}: {key} must be a string, not {value!r}.')
+    if token:
+      found[key] = token
+  return found
+
+
+def _ApplySettings(source: str, described: dict[str, Any], unk_token: str) -> bool:
+  """Changes a tokenizer.json as the model's settings say; returns whether they differ."""
+  settings, model = hub.OptionalJson(source, _SETTINGS), described['model']
+  if settings.get('tokenizer_class') in _PLAIN_CLASSES:
+    return False
+  before = json.dumps(described)
+  for name, (part, kind, key) in _PLACES.items():
+    if (value := settings.get(name)) is None:
+      continue
+    if not isinstance(value, bool):
+      raise errors.DataError(
+        f'{source}: {name} in {_SETTINGS} must be true or false, not {value!r}.'
+      )
+    if (described.get(part) or {}).get('type') == kind:
+      described[part][key] = value
+    elif model.get('type') == _MODELS[kind]:
+      _log.warning(f'{source}: {name} has no effect, since the {part} is no {kind}.')
+  if 'max_input_chars_per_word' in model and unk_token in model['vocab']:  # WordPiece.
+    model['unk_token'] = unk_token
+  return json.dumps(described) != before
+
 
 class HuggingFaceTokenizer(base_tokenizer.FileTokenizer[Any]):
-  """Reads the `tokenizer.json` of a model. A run keeps a copy among its assets."""
+  """Reads the `tokenizer.json` of a model, as its `tokenizer_config.json` amends it.
+
+  A run keeps the result among its assets.
+  """
 
   _path_field = 'source'
   _suffix = '.json'
@@ -30,7 +88,10 @@ class HuggingFaceTokenizer(base_tokenizer.FileTokenizer[Any]):
   def Learn(self, lines: Iterable[str]) -> bytes:
     path = hub.File(self.params.source, 'tokenizer.json')
     self._Load(path)  # So that an error names this file, not its copy.
-    return path.read_bytes()
+    content = path.read_bytes()
+    described = json.loads(content)
+    is_changed = _ApplySettings(self.params.source, described, self.params.unk_token)
+    return json.dumps(described).encode() if is_changed else content
 
   def _Load(self, path: pathlib.Path) -> Any:
     tokenizers = errors.ImportExtra('tokenizers', 'pretrained')
@@ -39,6 +100,8 @@ class HuggingFaceTokenizer(base_tokenizer.FileTokenizer[Any]):
       if hasattr(loaded, 'compile'):
         loaded.padding = loaded.truncation = None
         return loaded.compile()
+    except OSError as e:
+      raise errors.DataError(f'Cannot read {path}: {e.strerror}.') from None
     except Exception as e:  # The library raises nothing narrower.
       raise errors.DataError(f'{path} is not a tokenizer: {e}') from None
     # Before tokenizers 1.0, which transformers does not yet allow.
@@ -54,7 +117,10 @@ class HuggingFaceTokenizer(base_tokenizer.FileTokenizer[Any]):
   def _vocabulary(self) -> Any:
     if (vocabulary := self._Available()) is not None:
       return vocabulary
-    return self._Adopt(hub.File(self.params.source, 'tokenizer.json'))
+    with tempfile.TemporaryDirectory() as scratch:
+      path = pathlib.Path(scratch, 'tokenizer.json')
+      path.write_bytes(self.Learn(()))
+      return self._Adopt(path)
 
   def TokenId(self, token: str) -> int:
     """Returns the id of a token such as `[MASK]`."""

@@ -50,7 +50,8 @@ class Architecture:
   fixed: Settings for which lingo builds only this value.
   published: The settings of well-known models, which so resolve without a network.
   heads: By task class; the first is the default.
-  tokens: The tokenizer's special tokens.
+  tokens: For each field of the tokenizer, the setting that names its token, and the
+    token where there is no such setting.
   prefix: What a file may put before the names in `table`.
   table: By weight path. `{}` stands for the index of a layer, on both sides.
   """
@@ -59,7 +60,7 @@ class Architecture:
   fixed: Settings
   published: Mapping[str, Settings]
   heads: Mapping[type, Head]
-  tokens: Mapping[str, str]
+  tokens: Mapping[str, tuple[str, str]]
   prefix: str
   table: Mapping[str, Entry]
 

@@ -8,6 +8,7 @@ from lingo.tasks.pretrained import architecture
 from lingo.tasks.pretrained.architecture import Dense, Entry, Head, Norm, Settings
 
 _LAYER = 'stack.x_layers[{}]'
+_END = '<|endoftext|>'
 
 
 def _LanguageModel(c: Settings) -> config.InstantiableParams:
@@ -74,7 +75,7 @@ ARCHITECTURE = architecture.Architecture(
       _LanguageModel, ignore=('h.*.attn.bias', 'h.*.attn.masked_bias', 'lm_head.weight')
     )
   },
-  tokens=dict.fromkeys(('unk_token', 'sos_token', 'eos_token'), '<|endoftext|>'),
+  tokens={'unk_token': ('unk_token', _END), 'sos_token': ('bos_token', _END), 'eos_token': ('eos_token', _END),},
   prefix='transformer.',
   table={
     'emb.wm': Entry('wte.weight'),

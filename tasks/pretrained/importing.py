@@ -15,6 +15,7 @@ from lingo.core import selectors
 from lingo.rewrites import conversion
 from lingo.tasks.pretrained import bert, gpt2, tensors
 from lingo.tasks.pretrained.architecture import Architecture, Entry, Settings
+from lingo.text import hugging_face
 
 _ARCHITECTURES = {'bert': bert.ARCHITECTURE, 'gpt2': gpt2.ARCHITECTURE}
 _LAYER_INDEX = re.compile(r'(?<=x_layers\[)\d+')
@@ -26,7 +27,7 @@ def TaskParams(source: str, task: type | None = None) -> config.InstantiablePara
   """Returns the config of a task that starts from a pretrained model's weights.
 
   Args:
-    source: The model's name on the Hugging Face hub, or its folder.
+    source: The model's folder, or its `NAME` or `NAME@REVISION` on the Hugging Face hub.
     task: The task's class. Default: the one that the model was pretrained on.
   """
   source, kind, settings = _Describe(source)
@@ -46,8 +47,11 @@ def TaskParams(source: str, task: type | None = None) -> config.InstantiablePara
 def TokenizerParams(source: str) -> config.InstantiableParams:
   """Returns the config of a pretrained model's tokenizer."""
   source, kind, settings = _Describe(source)
+  known = _ARCHITECTURES[kind]
+  named = {} if source in known.published else hugging_face.SpecialTokens(source)
+  tokens = {field: named.get(*usual) for field, usual in known.tokens.items()}
   return text.HuggingFaceTokenizer.Params().Set(
-    source=source, vocab_size=settings['vocab_size'], **_ARCHITECTURES[kind].tokens
+    source=source, vocab_size=settings['vocab_size'], **tokens
   )
 
 
@@ -76,10 +80,11 @@ def _Describe(source: str) -> tuple[str, str, Settings]:
   settings = {key: given.get(key, value) for key, value in known.defaults.items()}
   for key, default in known.defaults.items():
     kinds: Any = {float: float | int, type(None): int | None}.get(type(default))
-    if not isinstance(settings[key], kinds or type(default)):
+    value, least = settings[key], 0 if isinstance(default, float) else 1
+    is_typed = isinstance(value, kinds or type(default)) and not isinstance(value, bool)
+    if not is_typed or (isinstance(value, int | float) and not value >= least):
       raise errors.DataError(
-        f'{source}: {key} in config.json is {settings[key]!r}, not a value like '
-        f'{default!r}.'
+        f'{source}: {key} in config.json is {value!r}, not a value like {default!r}.'
       )
   return source, given['model_type'], settings
 

@@ -38,9 +38,10 @@ class Tensors:
 
 
 def _Files(source: str) -> list[pathlib.Path]:
-  if path := hub.FindFile(source, 'model.safetensors'):
-    return [path]
-  if not (index := hub.FindFile(source, 'model.safetensors.index.json')):
+  index = hub.FindFile(source, 'model.safetensors', 'model.safetensors.index.json')
+  if index and index.suffix == '.safetensors':
+    return [index]
+  if not index:
     raise errors.DataError(
       f'{source} has no model.safetensors. lingo reads no other format, since loading '
       'a pytorch_model.bin can run code.'
