@@ -16,18 +16,19 @@ from typing import Any
 from lingo import errors, fs, startup
 
 _PROGRESS_SECONDS = 5
+_MOST_OPEN_SHARDS = 1 << 12
 
 _log = logging.getLogger('lingo.tools.create_asr_features')
 
 
 def _Transcripts(args: argparse.Namespace) -> Iterator[tuple[str, str]]:
-  from lingo.data import files, records
+  from lingo.data import files, patterns, records
   from lingo.tasks.asr import corpus
 
   if not args.transcripts:
     return corpus.LibriSpeechTranscripts(args.input)
   options = files.ReadOptions('csv', args.encoding, ('path', 'transcript'))
-  rows = records.ReadRecords(files.FileSet((args.transcripts,), options))
+  rows = records.ReadRecords(files.FileSet((patterns.Literal(args.transcripts),), options))
   return (
     (row.value['path'], ' '.join(row.value['transcript'].split())) for row in rows
   )
@@ -47,8 +48,16 @@ def _Example(uttid: str, transcript: str, frames: Any, sample_rate: int) -> byte
 
 
 def Run(args: argparse.Namespace) -> None:
+  from lingo.data import tally
+
+  with tally.Reporting(args.input) as counted:
+    _Convert(args, counted)
+
+
+def _Convert(args: argparse.Namespace, counted: Any) -> None:
   import tensorflow as tf
 
+  from lingo.data import limits, tally
   from lingo.tasks.asr import audio, corpus, log_mel
 
   count = args.num_shards
@@ -56,14 +65,14 @@ def Run(args: argparse.Namespace) -> None:
     raise errors.UserError(
       '--num_shards must be at least 1, and --shard_id from 0 to below it.'
     )
+  if args.shard_id is None:
+    limits.Check('Without --shard_id, --num_shards', count, _MOST_OPEN_SHARDS)
   p = log_mel.MelAsrFrontend.Params().Set(
     sample_rate=args.sample_rate, num_bins=args.num_bins
   )
-  frontend, index, skips = (
-    p.Instantiate(),
-    corpus.Index(_Transcripts(args)),
-    corpus.Skips(),
-  )
+  frontend, listed = p.Instantiate(), list(_Transcripts(args))
+  index, skips = corpus.Index((entry[0], entry) for entry in listed), corpus.Skips()
+  unheard = dict.fromkeys(listed)
   written, paired, shown = 0, 0, time.monotonic()
   with contextlib.ExitStack() as stack:
     writers = {}
@@ -75,7 +84,10 @@ def Run(args: argparse.Namespace) -> None:
     for name, read in corpus.Members(args.input):
       if not audio.IsAudio(name):
         continue
-      uttid, texts = corpus.UtteranceId(name), set(index.Find(name)) - {''}
+      uttid, entries = corpus.UtteranceId(name), index.Find(name)
+      texts = {text for _, text in entries if text}
+      for entry in entries:
+        unheard.pop(entry, None)
       shard = zlib.crc32(uttid.encode(errors='replace')) % count
       if shard not in writers:
         paired += len(texts) == 1
@@ -91,6 +103,9 @@ def Run(args: argparse.Namespace) -> None:
       if time.monotonic() - shown > _PROGRESS_SECONDS:
         shown = time.monotonic()
         _log.info(f'{written} utterances so far; now at {name}')
+    if unheard:
+      tally.Skip('a transcript has no audio', next(iter(unheard))[0], len(unheard))
+    counted.RaiseFaults()  # Before a shard appears.
     if not written and (skips.count or not paired):  # One shard of many may be empty.
       raise errors.DataError(
         f'Nothing in {args.input} is usable ({skips.count} files skipped). It needs WAV, '

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from lingo.core import pure_call, replay
+from lingo.core import pure_call, replay, tf_internals
 
 _READS_ONLY_SHAPES = ('Rank', 'Shape', 'ShapeN', 'Size')
 
@@ -31,14 +31,17 @@ class SharedTrace:
     )
     if not self.is_pure:
       return
-    varying = _Varying(self._ops, self._inputs)
+    given = {x.op for x in [*self._inputs, *self._seeds]}
+    varying = _Varying(self._ops, self._inputs) - given
     grads = [g for g in self._grads if g is not None]
-    given = {x.op for x in self._inputs}
-    kept = [x for x in _Frontier(grads, varying) if x.op not in given]
+    later = _Ordered([g.op for g in grads], varying | given)
+    read = {x.name: x for op in later for x in op.inputs if x.op in varying}
+    kept = list(read.values())
     effects = [op for op in self._ops if op.op_def.is_stateful]
-    self._forward = whole.prune(self._inputs, (self._outputs, kept, effects), 'forward')
+    earlier = _Ordered([*effects, *(x.op for x in [*self._outputs, *kept])], given)
+    self._forward = _Function(earlier, self._inputs, (self._outputs, kept))
     feeds = [*self._inputs, *kept, *self._seeds]
-    self._backward = whole.prune(feeds, grads, 'backward') if grads else None
+    self._backward = _Function(later, feeds, grads) if grads else None
     self._constants = [
       tf.get_static_value(x) if x.dtype.is_integer else None for x in self._results
     ]
@@ -60,7 +63,7 @@ class SharedTrace:
     @tf.custom_gradient
     def Forward(*values: tf.Tensor) -> Any:
       frozen = replay.With(call.inputs, self._floats, map(tf.stop_gradient, values))
-      outputs, kept, _ = self._forward(*frozen)
+      outputs, kept = self._forward(*frozen)
 
       def Backward(*grads: Any) -> list[Any]:
         seeds = [
@@ -91,7 +94,8 @@ class SharedTrace:
 
     def Replayed(*both: tf.Tensor) -> list[tf.Tensor]:
       inputs = replay.With(call.inputs, self._floats, both[: len(values)])
-      grads = replay.With([None] * len(self._outputs), self._seeded, both[len(values) :])
+      blank = [None] * len(self._outputs)
+      grads = replay.With(blank, self._seeded, both[len(values) :])
       found = replay.Gradients(
         call.Run, inputs, self._floats, grads, tf.UnconnectedGradients.ZERO
       )
@@ -123,12 +127,39 @@ def _Varying(ops: Sequence[tf.Operation], inputs: Sequence[tf.Tensor]) -> set[An
   return found
 
 
-def _Frontier(ends: Iterable[tf.Tensor], varying: set[Any]) -> list[tf.Tensor]:
-  """Returns the results of `varying` ops that the other ops behind `ends` read."""
-  found, seen, waiting = {}, set(), [x.op for x in ends]
+def _Ordered(ends: Iterable[tf.Operation], stops: set[Any]) -> list[tf.Operation]:
+  """Returns `ends` and the ops behind them up to `stops`, each after those it needs."""
+  order, seen = [], set(stops)
+  waiting = [(op, False) for op in ends][::-1]
   while waiting:
-    if (op := waiting.pop()) not in seen:
+    op, is_ready = waiting.pop()
+    if is_ready:
+      order.append(op)
+    elif op not in seen:
       seen.add(op)
-      found |= {x.name: x for x in op.inputs if x.op in varying}
-      waiting += [x.op for x in op.inputs if x.op not in varying] + op.control_inputs
-  return list(found.values())
+      needs = [*(x.op for x in op.inputs), *op.control_inputs]
+      waiting += [(op, True), *((x, False) for x in needs)]
+  return order
+
+
+def _Function(
+  ops: Sequence[tf.Operation], feeds: Sequence[tf.Tensor], results: Any
+) -> Any:
+  """Returns a function that runs copies of `ops`, and gives the nest `results`."""
+
+  def Outlined(*given: tf.Tensor) -> Any:
+    values = {x.name: value for x, value in zip(feeds, given, strict=True)}
+    captured = {x.name: value for value, x in ops[0].graph.captures} if ops else {}
+    copies: dict[tf.Operation, tf.Operation] = {}
+    for op in ops:
+      if op.outputs and (name := op.outputs[0].name) in captured:
+        values[name] = captured[name]
+        continue
+      before = [copies[x] for x in op.control_inputs if x in copies]
+      with tf.device(op.device), tf.control_dependencies(before):
+        copies[op] = tf_internals.CopyOp(op, [values[x.name] for x in op.inputs])
+      values.update(zip((x.name for x in op.outputs), copies[op].outputs, strict=True))
+    return tf.nest.map_structure(lambda x: values[x.name], results)
+
+  function = tf.function(Outlined, autograph=False)
+  return function.get_concrete_function(*pure_call.Specs(feeds))

@@ -10,6 +10,7 @@ class LeNet5(model.SingleTaskModelParams):
 
   IMAGE_SHAPE = (28, 28, 1)
   CLASS_NAMES: tuple[str, ...] = tuple('0123456789')  # Folders bring their own.
+  WHITE_LEVEL = 0.0  # The value of white, such as 4095. 0 goes by the files' format.
   BATCH_SIZE = 128
   DROPOUT = 0.2
   LEARNING_RATE = 2e-3
@@ -17,6 +18,8 @@ class LeNet5(model.SingleTaskModelParams):
 
   def _Split(self, split: str) -> config.InstantiableParams | None:
     p = image.FindImages(self.datadir, split, self.CLASS_NAMES)
+    if p and self.WHITE_LEVEL:
+      p.white_level = self.WHITE_LEVEL
     return p and p.Set(image_shape=self.IMAGE_SHAPE, batch_size=self.BATCH_SIZE)
 
   def Train(self) -> config.InstantiableParams | None:

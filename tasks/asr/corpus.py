@@ -5,6 +5,7 @@ import logging
 import os
 import pathlib
 import posixpath
+import re
 import tarfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -13,11 +14,13 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from lingo import errors
+from lingo.data import files, tally
 from lingo.tasks.asr import audio
 
 _Value = TypeVar('_Value')
 _TARBALLS = ('.tar', '.tar.gz', '.tgz', '.tar.bz2', '.tar.xz')
 _LARGEST_FILE = 1 << 30
+_MOST_NAMED = 20
 
 # A file's name, and a function that reads it. Call that before taking the next file.
 Member = tuple[str, Callable[[], bytes]]
@@ -26,15 +29,21 @@ _log = logging.getLogger(__name__)
 
 
 def Tarballs(folder: str) -> list[str]:
-  names = sorted(os.listdir(folder or '.'))
+  names = files.ListFolder(folder or '.')
   return [os.path.join(folder, n) for n in names if n.lower().endswith(_TARBALLS)]
+
+
+def Unreadable(error: OSError) -> None:
+  """Such a file is not skipped: the cache would keep it out once it had become readable."""
+  tally.Fault(f'{error.filename}: cannot be read ({error.strerror}).')
 
 
 def Members(source: str) -> Iterator[Member]:
   """Yields the files of a folder, by name, or of a tarball, as they come."""
   if os.path.isdir(source):
-    for path in sorted(pathlib.Path(source).rglob('*')):
-      if path.is_file():
+    walk = os.walk(source, onerror=Unreadable)
+    for path in sorted(pathlib.Path(top, n) for top, _, names in walk for n in names):
+      if os.path.isfile(path):
         yield path.relative_to(source).as_posix(), path.read_bytes
     return
   try:
@@ -86,31 +95,46 @@ def LibriSpeechTranscripts(source: str) -> Iterator[tuple[str, str]]:
   """Yields the id and text on each line of the `*.trans.txt` files."""
   for name, read in Members(source):
     if name.endswith('.trans.txt') and not posixpath.basename(name).startswith('._'):
-      content = read()
-      is_utf16 = content[:2] in (b'\xff\xfe', b'\xfe\xff')
       try:
-        lines = content.decode('utf-16' if is_utf16 else 'utf-8-sig').split('\n')
-      except UnicodeError:
-        raise errors.DataError(f'{name} in {source} is not UTF-8 text.') from None
+        content = read()
+      except OSError as e:
+        Unreadable(e)
+        continue
+      is_utf16 = content[:2] in (b'\xff\xfe', b'\xfe\xff')
+      text = content.decode('utf-16' if is_utf16 else 'utf-8-sig', 'replace')
+      if '\0' in text or '\ufffd' in text:
+        tally.Fault(f'{name} in {source} is not UTF-8 text.')
+        continue
+      lines = re.split('[\r\n]', text)
       for words in filter(None, map(str.split, lines)):
         yield words[0], ' '.join(words[1:])
 
 
 class Skips:
-  """Names each file that is left out, and counts them."""
+  """Counts the files that are left out, and names the first few."""
 
-  def __init__(self) -> None:
-    self.count = 0
+  def __init__(self, legacy: bool = False) -> None:
+    self.count, self._legacy = 0, legacy
 
-  def Add(self, name: str, reason: object) -> None:
+  def Add(self, name: str, reason: str) -> None:
+    """`reason` may end in a detail, in brackets."""
     self.count += 1
-    _log.warning(f'Skipped {name}: {reason}.')
+    tally.Skip(reason.partition(' (')[0], name)
+    if self.count <= _MOST_NAMED:
+      _log.warning(f'Skipped {name}: {reason}.')
 
   def Decode(self, member: Member, sample_rate: int) -> np.ndarray | None:
     """Returns a file's samples, or skips it."""
     name, read = member
     try:
-      return audio.DecodeAudio(read(), sample_rate)
-    except (OSError, ValueError) as e:
-      self.Add(name, getattr(e, 'strerror', e))
-      return None
+      with tally.Collecting() as counted:
+        samples = audio.DecodeAudio(read(), sample_rate, self._legacy)
+    except OSError as e:
+      self.Add(name, str(e.strerror)) if self._legacy else Unreadable(e)
+    except ValueError as e:
+      self.Add(name, str(e))
+    else:
+      for _, reason in counted.losses:
+        tally.Cut(reason, name)
+      return samples
+    return None

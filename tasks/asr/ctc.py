@@ -1,6 +1,12 @@
 """Connectionist temporal classification, on TensorFlow's ops. The blank is the last class."""
 
+import numpy as np
 import tensorflow as tf
+
+
+def StepsNeeded(labels: np.ndarray) -> int:
+  """One for each label, and one for a blank between two that are equal."""
+  return len(labels) + int(np.sum(labels[1:] == labels[:-1]))
 
 
 def Loss(

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import os
 import pathlib
 from collections.abc import Iterator
@@ -12,20 +11,19 @@ import numpy as np
 import tensorflow as tf
 
 from lingo import config, core, data, errors, fs, text
-from lingo.data import files, records
+from lingo.data import files, limits, records, tally
 from lingo.tasks.asr import audio, corpus, log_mel
 
 _STATISTICS, _STATISTICS_VERSION = 'feature_statistics.json', 1
 _LEAST_DEVIATION = 1e-2
-
-_log = logging.getLogger(__name__)
+_MOST_LABELS = 1 << 16
 
 
 class SpeechInput(data.RecordInput):
   """Reads a table of `path` and `transcript`, or the output of `create_asr_features`.
 
-  A path starts at the table's folder, or names a member of a tarball in that folder. A
-  batch has `frames` `[B, T, bins]`, `labels`, their paddings, `uttid` and `transcript`.
+  A path starts at the table's folder or its `clips`, or names a member of a tarball there.
+  A batch has `frames` `[B, T, bins]`, `labels`, their paddings, `uttid` and `transcript`.
   """
 
   @classmethod
@@ -37,6 +35,7 @@ class SpeechInput(data.RecordInput):
 
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
+    limits.CheckFields(params, {'max_labels': _MOST_LABELS})
     self.CreateChild('frontend', params.frontend)
     self._statistics_file = (assets := config.AssetsDir()) and assets / _STATISTICS
 
@@ -55,9 +54,13 @@ class SpeechInput(data.RecordInput):
   def _Records(self, part: files.FileSet) -> Iterator[data.Record]:
     """Yields records whose value is `(uttid, transcript, frames or samples)`."""
     if part.file_type == 'tfrecord':
-      yield from (r._replace(value=self._Parse(r)) for r in records.ReadRecords(part))
+      for record in records.ReadRecords(part):
+        try:
+          yield record._replace(value=self._Parse(record))
+        except errors.DataError as e:
+          tally.Fault(e)
       return
-    skips, used = corpus.Skips(), 0
+    skips = corpus.Skips(part.options.legacy_reading)
     for row, member in self._Audio(part, skips):
       path, transcript = row.Texts()
       if not transcript.strip():
@@ -65,10 +68,7 @@ class SpeechInput(data.RecordInput):
       elif (
         samples := skips.Decode(member, self.params.frontend.sample_rate)
       ) is not None:
-        used += 1
         yield row._replace(value=(corpus.UtteranceId(path), transcript, samples))
-    if skips.count:
-      _log.warning(f'{part}: skipped {skips.count} utterances, and kept {used}.')
 
   def _Rows(
     self, part: files.FileSet
@@ -76,18 +76,21 @@ class SpeechInput(data.RecordInput):
     """Yields each row, its table's folder, and where its audio would be on disk."""
     for row in records.ReadRecords(part):
       if len(row.Texts()) != 2:
-        raise errors.DataError(
-          f'{row.file}:{row.line}: expected a path and a transcript.'
-        )
+        tally.Fault(f'{row.file}:{row.line}: expected a path and a transcript.')
+        continue
       folder = os.path.dirname(part.Path(row.file))
-      yield row, folder, pathlib.Path(folder, row.Texts()[0].replace('\\', '/'))
+      name = row.Texts()[0].replace('\\', '/')
+      places = [pathlib.Path(folder, name)]
+      if not part.options.legacy_reading:  # Common Voice has its audio in `clips`.
+        places += [pathlib.Path(folder, sub, name.strip()) for sub in ('', 'clips')]
+      yield row, folder, next(filter(os.path.isfile, places), places[0])
 
   def _Audio(
     self, part: files.FileSet, skips: corpus.Skips
   ) -> Iterator[tuple[data.Record, corpus.Member]]:
     packed: dict[str, dict[tuple[str, int], data.Record]] = {}
     for row, folder, path in self._Rows(part):
-      if os.path.isfile(path):
+      if os.path.isfile(path) or _IsClosed(path):
         yield row, (str(path), path.read_bytes)
       else:
         packed.setdefault(folder, {})[row.file, row.line] = row
@@ -99,7 +102,7 @@ class SpeechInput(data.RecordInput):
             if key in missing:
               yield missing.pop(key), (name, read)
       for row in missing.values():
-        skips.Add(f'{row.file}:{row.line}', f'there is no file {row.Texts()[0]}')
+        skips.Add(f'{row.file}:{row.line}', f'there is no such audio file ({row.Texts()[0]})')
 
   def _Parse(self, record: data.Record) -> tuple[str, str, np.ndarray]:
     bins = self.params.frontend.num_bins
@@ -123,6 +126,8 @@ class SpeechInput(data.RecordInput):
         f'{record.file}:{record.line}: expected uttid, transcript and frames of {bins} bins '
         f'at {self.params.frontend.sample_rate} Hz, as create_asr_features writes them.'
       )
+    if not np.isfinite(frames).all():
+      raise errors.DataError(f'{record.file}:{record.line}: a frame is not finite.')
     return uttid, transcript, frames
 
   def _Texts(self, record: data.Record) -> list[str]:
@@ -141,7 +146,8 @@ class SpeechInput(data.RecordInput):
   def _AudioFiles(self) -> dict[str, os.stat_result]:
     """The files that the tables refer to, by their paths from `datadir`."""
     tables = (part for part in self.parts if part.file_type != 'tfrecord')
-    rows = [(folder, path) for part in tables for _, folder, path in self._Rows(part)]
+    with tally.Collecting():
+      rows = [(top, path) for part in tables for _, top, path in self._Rows(part)]
     paths = {str(path) for _, path in rows if os.path.isfile(path)}
     for folder in {folder for folder, path in rows if str(path) not in paths}:
       paths.update(corpus.Tarballs(folder))
@@ -180,10 +186,33 @@ class SpeechInput(data.RecordInput):
 
   def Statistics(self) -> tuple[Any, Any]:
     """Each bin's mean and deviation over the training set; 0 and 1 before `Fit`."""
-    if not (self._statistics_file and self._statistics_file.exists()):
+    path, bins = self._statistics_file, self.params.frontend.num_bins
+    if not (path and (os.path.exists(path) or _IsClosed(path))):
       return 0.0, 1.0
-    content = json.loads(self._statistics_file.read_text())
-    return content['mean'], content['deviation']
+    try:
+      content = json.loads(path.read_bytes())
+      values = np.array([content['mean'], content['deviation']], np.float64)
+      is_sound = content['version'] == _STATISTICS_VERSION and values.ndim == 2
+    except OSError as e:
+      raise errors.DataError(f'Cannot read {path}: {e.strerror}.') from None
+    except (ValueError, TypeError, KeyError, RecursionError):
+      is_sound = False
+    if not (is_sound and np.isfinite(values).all() and (values[1] > 0).all()):
+      raise errors.DataError(
+        f'{path} is damaged, or is of a newer lingo. It must have version '
+        f'{_STATISTICS_VERSION}, and a mean and a positive deviation for each bin.'
+      )
+    if values.shape[1] != bins:
+      raise errors.DataError(f'{path} has {values.shape[1]} bins, but num_bins is {bins}.')
+    return values[0].tolist(), values[1].tolist()
+
+  def Utterances(self) -> Iterator[tuple[str, int, np.ndarray]]:
+    """Yields each utterance's origin, its number of frames, and its labels."""
+    for part in self.parts:
+      utterances = self._Open(part, self.do_eval)
+      for i in range(len(utterances)):
+        example = utterances.Get(i, 0)
+        yield utterances.Origin(i, 0), len(example['frames']), example['labels']
 
   def SyntheticBatch(self, seed: int = 0) -> core.NestedMap:
     batch = super().SyntheticBatch(seed)
@@ -191,3 +220,12 @@ class SpeechInput(data.RecordInput):
       1  # So that they fit.
     )
     return batch
+
+
+def _IsClosed(path: pathlib.Path) -> bool:
+  """Whether a folder on the way hides whether there is such a file."""
+  try:
+    path.stat()
+  except (OSError, ValueError) as e:
+    return isinstance(e, PermissionError)
+  return False

@@ -8,9 +8,16 @@ import tensorflow as tf
 
 from lingo import config, core, errors
 from lingo.core import NestedMap
+from lingo.data import limits
 
 _LEAST_FFT_SIZE = 512
 _SHARE_OF_NYQUIST = 0.95
+_LIMITS = {
+  'sample_rate': 768_000,
+  'num_bins': 1 << 12,
+  'frame_size_ms': 1000,
+  'frame_step_ms': 1000,
+}
 
 
 class MelAsrFrontend(core.BaseLayer):
@@ -33,6 +40,7 @@ class MelAsrFrontend(core.BaseLayer):
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
     p = self.params
+    limits.CheckFields(p, _LIMITS)
     self._window = round(p.sample_rate * p.frame_size_ms / 1000)
     self._step = round(p.sample_rate * p.frame_step_ms / 1000)
     self._upper = min(p.upper_edge_hertz, _SHARE_OF_NYQUIST * p.sample_rate / 2)

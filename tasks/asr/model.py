@@ -1,5 +1,6 @@
 """A Conformer encoder trained with CTC."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,7 +8,13 @@ import tensorflow as tf
 
 from lingo import config, core, errors, layers, metrics, model
 from lingo.core import NestedMap
+from lingo.data import limits
+from lingo.model import inference
 from lingo.tasks.asr import ctc, frontend, spec_augment
+
+_LIMITS = {'beam_size': inference.LIMITS['beam_size'], 'stride': 1 << 10}
+
+_log = logging.getLogger(__name__)
 
 
 class CtcModel(model.BaseTask):
@@ -22,6 +29,8 @@ class CtcModel(model.BaseTask):
     p.Define('stride', 3, 'How many frames are joined into one step of the encoder.')
     p.Define('num_layers', 0, 'How many copies of `encoder` there are.')
     p.Define('beam_size', 8, 'The width of the search. 1 is greedy.')
+    p.Define('wer_tokenize', 'mixed', "What a word is; see WordErrorRateMetric's field.")
+    config.params.Formerly(p, 'wer_tokenize', 'space')
     p.encoder = layers.ConformerLayer.Params()
     p.train.plan.xla = False  # The CTC op has no XLA kernel.
     return p
@@ -31,6 +40,11 @@ class CtcModel(model.BaseTask):
     p, source = self.params, self.input_generator
     if min(p.stride, p.num_layers, p.beam_size) < 1:
       raise errors.ConfigError('stride, num_layers and beam_size must be at least 1.')
+    limits.CheckFields(p, _LIMITS)
+    if p.wer_tokenize not in ('mixed', 'space'):
+      raise errors.ConfigError(
+        f"wer_tokenize is 'mixed' or 'space', not {p.wer_tokenize!r}."
+      )
     self._bins, width = source.params.frontend.num_bins, p.encoder.input_dim
     dense = layers.FCLayer.Params().Set(activation='NONE')
     self.CreateChild('frontend', source.params.frontend)
@@ -50,6 +64,27 @@ class CtcModel(model.BaseTask):
     ):
       weight = core.WeightParams([self._bins], core.WeightInit.Constant(value))
       self.CreateVariable(f'feature_{name}', weight, trainable=False)
+
+  def CheckInput(self, name: str, source: Any) -> None:
+    """Counts the utterances that CTC cannot align. In training, all is too many."""
+    if not hasattr(source, 'Utterances'):
+      return
+    stride, total, unfit = self.params.stride, 0, []
+    for origin, frames, labels in source.Utterances():
+      total += 1
+      if not 0 < ctc.StepsNeeded(labels) <= -(-frames // stride):
+        unfit.append(origin)
+    if not unfit:
+      return
+    message = (
+      f'{name}: {len(unfit):,} of {total:,} utterances are too short for their '
+      f'transcripts (first at {unfit[0]}), so the loss leaves them out. CTC needs a step '
+      f'of {stride} frames for each label. Lower task.stride (STRIDE in the built-in '
+      'experiments), choose a tokenizer with longer pieces, or check the transcripts.'
+    )
+    if len(unfit) == total and not source.do_eval:
+      raise errors.DataError(f'There is nothing to learn from. {message}')
+    _log.warning(message)
 
   def ComputePredictions(self, theta: NestedMap, input_batch: NestedMap) -> NestedMap:
     """Returns `logits` `[B, steps, classes]` and the `lengths` in steps."""
@@ -130,23 +165,21 @@ class CtcModel(model.BaseTask):
 
   def CreateDecoderMetrics(self) -> dict[str, Any]:
     return {
-      'wer': metrics.WordErrorRateMetric(),
+      'wer': metrics.WordErrorRateMetric(tokenize=self.params.wer_tokenize),
       'cer': metrics.CharacterErrorRateMetric(),
     }
 
   def PostProcessDecodeOut(
     self, decode_out_dict: Any, decode_metrics_dict: Mapping[str, Any]
   ) -> list[tuple[bytes, str]]:
-    out, pairs = decode_out_dict, []
+    out, tokenizer, pairs = decode_out_dict, self.input_generator.tokenizer, []
     for i in out.weight.nonzero()[0]:
-      hypothesis = self.input_generator.tokenizer.Decode(
-        out.ids[i][out.ids[i] >= 0].tolist()
-      )
+      reference = tokenizer.Normalize(out.transcript[i].decode())
+      hypothesis = tokenizer.Decode(out.ids[i][out.ids[i] >= 0].tolist())
       for metric in decode_metrics_dict.values():
-        metric.Update(out.transcript[i].decode(), hypothesis)
-      pairs.append(
-        (out.uttid[i], decode_metrics_dict['wer'].Align(out.transcript[i], hypothesis))
-      )
+        metric.Update(reference, hypothesis)
+      aligned = decode_metrics_dict['wer'].Align(reference, hypothesis)
+      pairs.append((out.uttid[i], aligned))
     return pairs
 
 

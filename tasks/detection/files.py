@@ -46,6 +46,10 @@ def ScoreFiles(
       f'{ground_truth} has no box with lidar points, so every score would be 0. Is it '
       'the ground truth, and does it give the number of points in each box?'
     )
+  if empty := sum(not r.num_points for records in truths.values() for r in records):
+    logging.getLogger(__name__).info(
+      '%s: dropped %d boxes that hold no lidar point.', ground_truth, empty
+    )
   if not found:
     logging.getLogger(__name__).warning('%s holds no boxes.', predictions)
   elif unlabelled := sorted(found.keys() - truths.keys()):

@@ -12,6 +12,8 @@ from lingo.errors import ConfigError
 from lingo.tasks.detection import breakdowns, frame, iou, matching
 from lingo.tasks.detection.precision_recall import Score
 
+_MOST_POINTS = 100_000
+
 
 class WaymoApMetric(metrics.BaseMetric):
   """AP and APH for each class, difficulty level and breakdown, in constant memory."""
@@ -38,8 +40,8 @@ class WaymoApMetric(metrics.BaseMetric):
     self._RequireChoice('box_type', ('3d', 'bev'))
     if p.level not in (1, 2):
       raise ConfigError(f'level must be 1 or 2, not {p.level!r}.')
-    if p.points < 1:
-      raise ConfigError(f'points must be at least 1, not {p.points}.')
+    if not 1 <= p.points <= _MOST_POINTS:
+      raise ConfigError(f'points must be from 1 to {_MOST_POINTS:,}, not {p.points}.')
     if len(set(p.class_names)) != len(p.class_names):
       raise ConfigError(f'class_names must all differ, but are {p.class_names}.')
     if len(p.iou_thresholds) != len(p.class_names) or not all(

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lingo import config
+from lingo.data import tally
 from lingo.model import inference
 from lingo.tasks.image import pixels
 
@@ -14,10 +15,18 @@ class Labeller(inference.ClassFrontend):
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
     p.Define('image_shape', (0, 0, 0), 'What the model takes.')
+    pixels.DefineWhiteLevel(p)
     return p
 
-  def _Feeds(self, lines: list[str]) -> dict[str, np.ndarray]:
-    return {'image': np.stack([self._Read(line) for line in lines])}
+  def __init__(self, params: config.InstantiableParams) -> None:
+    super().__init__(params)
+    pixels.CheckSettings(params)
 
-  def _Read(self, line: str) -> np.ndarray:
-    return inference.ReadFile(line, lambda x: pixels.Decode(x, self.params.image_shape))
+  def _Feeds(self, lines: list[str]) -> dict[str, np.ndarray]:
+    shape, white = self.params.image_shape, self.params.white_level
+
+    def Read(line: str) -> np.ndarray:
+      with tally.Reporting(line):
+        return inference.ReadFile(line, lambda x: pixels.Decode(x, shape, white))
+
+    return {'image': np.stack(tally.Each(Read, lines))}

@@ -2,6 +2,8 @@
 
 import glob
 import logging
+import math
+import os
 import pathlib
 from collections.abc import Iterator
 from typing import Any
@@ -9,10 +11,13 @@ from typing import Any
 import numpy as np
 
 from lingo import config, core, data, errors
-from lingo.data import files, order
+from lingo.data import files, limits, order, tally
 from lingo.data.features import Example
-from lingo.layers import windows
 from lingo.tasks.image import pixels
+
+_MOST_CLASSES = 1 << 20
+_MOST_BATCH_BYTES = 1 << 32
+_LOOKED_AT, _DARK = 256, 32
 
 _log = logging.getLogger(__name__)
 
@@ -32,12 +37,17 @@ class ImageInput(data.RecordInput):
     p.Define('class_names', [], 'The name of each label. Default: its number.')
     p.Define('random_flip', False, 'Whether training mirrors half of the images.')
     p.Define('random_shift', 0, 'Training moves an image by up to so many pixels.')
+    pixels.DefineWhiteLevel(p)
     return p
 
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
     p = self.params
-    windows.CheckSizes(p, image_shape=3)
+    pixels.CheckSettings(p)
+    most = {'num_classes': _MOST_CLASSES, 'random_shift': max(p.image_shape[:2])}
+    limits.CheckFields(p, most)
+    size = (p.batch_size or 1) * math.prod(p.image_shape)
+    limits.Check('`batch_size` times the size of `image_shape`', size, _MOST_BATCH_BYTES)
     self.class_names = [str(name) for name in p.class_names or range(p.num_classes)]
     if len(self.class_names) < 2 or p.num_classes not in (0, len(self.class_names)):
       raise errors.ConfigError(
@@ -47,6 +57,17 @@ class ImageInput(data.RecordInput):
     if p.random_shift < 0:
       raise errors.ConfigError(f'random_shift cannot be negative: {p.random_shift}.')
     self._labels = {name: i for i, name in enumerate(self.class_names)}
+
+  def Check(self) -> None:
+    super().Check()
+    for part in self.parts:
+      rows = self._Open(part, self.do_eval)
+      some = range(0, len(rows), max(1, len(rows) // _LOOKED_AT))
+      if (peak := max(rows.Get(i, 0)['image'].max() for i in some)) < _DARK:
+        _log.warning(
+          f'{part}: in {len(some)} images, no pixel is above {peak} of 255. If they are not '
+          'meant to be black, set white_level (WHITE_LEVEL in the built-in experiments).'
+        )
 
   def _Features(self) -> dict[str, data.Feature]:
     return {
@@ -75,17 +96,14 @@ class ImageInput(data.RecordInput):
   def _Files(self, part: files.FileSet) -> Iterator[data.Record]:
     parts = pathlib.PurePath(part.patterns[0]).parts[:-1]
     level = next((i for i, name in enumerate(parts) if glob.has_magic(name)), -2)
-    skipped = []
+    if level >= 0:
+      _RequireOpenFolders(part.Path(os.path.join('', *parts[:level])) or '.')
     for record in super()._Records(part):
       if pixels.HasImageExtension(record.file):
         folder = pathlib.PurePath(part.Path(record.file) if level < 0 else record.file)
         yield record._replace(value=(record.value, folder.parts[level]))
       else:
-        skipped.append(record.file)
-    if skipped:
-      _log.warning(
-        f'Skipped {len(skipped)} files that are no images, such as {skipped[0]}.'
-      )
+        tally.Skip('not named as an image', record.file)
 
   def _Examples(self, record: data.Record) -> Iterator[Example]:
     image, label = record.value
@@ -93,7 +111,7 @@ class ImageInput(data.RecordInput):
     convert = pixels.Decode if is_file else pixels.FromArray
     name = record.file if is_file else str(record.line - 1)
     yield {
-      'image': convert(image, self.params.image_shape),
+      'image': convert(image, self.params.image_shape, self.params.white_level),
       'label': self._Label(label),
       'name': name.encode(errors='surrogateescape'),
     }
@@ -135,3 +153,13 @@ class ImageInput(data.RecordInput):
       )
     batch.image = images
     return batch
+
+
+def _RequireOpenFolders(top: str) -> None:
+  """A pattern would pass over a folder that cannot be listed, and so lose its images."""
+
+  def Fault(e: OSError) -> None:
+    tally.Fault(f'{e.filename}: cannot be read ({e.strerror}).')
+
+  for _, inner, _ in os.walk(top, onerror=Fault):
+    inner[:] = [name for name in inner if not name.startswith('.')]

@@ -9,6 +9,7 @@ import numpy as np
 
 from lingo import config, data, errors
 from lingo.core import arrays
+from lingo.data import files, patterns
 from lingo.tasks.image.input import ImageInput
 
 _STEMS = {
@@ -63,7 +64,8 @@ def FindIdxFiles(folder: str) -> dict[str, tuple[str, str]]:
 def _Sources(folder: str) -> tuple[dict[str, config.InstantiableParams], list[str]]:
   """Returns a source by split, and the classes if folders name them."""
   if 'train' in (pairs := FindIdxFiles(folder)):
-    return {split: _Source('idx', '|'.join(pair)) for split, pair in pairs.items()}, []
+    joined = {k: '|'.join(map(patterns.Literal, pair)) for k, pair in pairs.items()}
+    return {split: _Source('idx', pattern) for split, pattern in joined.items()}, []
   if stores := [name for name in _Names(folder) if name.endswith(('.index', '.npz'))]:
     _AtMostOne(folder, stores)
     return _ArraySources(folder, stores[0].removesuffix('.index')), []
@@ -74,11 +76,13 @@ def _Sources(folder: str) -> tuple[dict[str, config.InstantiableParams], list[st
     for name in children
     if name.lower() in stems
   }
+  for stems in _STEMS.values() if 'train' in roots else ():
+    _AtMostOne(folder, [name for name in children if name.lower() in stems])
   roots = roots if 'train' in roots else {'train': ''}
   if classes := _Folders(folder and os.path.join(folder, roots['train'])):
-    patterns = {k: os.path.join(root, '*', '**', '*') for k, root in roots.items()}
-    if any(glob.iglob(patterns['train'], root_dir=folder, recursive=True)):
-      return {split: _Source('bytes', p) for split, p in patterns.items()}, classes
+    globs = {k: os.path.join(root, '*', '**', '*') for k, root in roots.items()}
+    if any(glob.iglob(globs['train'], root_dir=folder, recursive=True)):
+      return {split: _Source('bytes', p) for split, p in globs.items()}, classes
   usual = '{0}-images-idx3-ubyte.gz|{0}-labels-idx1-ubyte.gz'.format
   return {
     k: _Source('idx', usual(s)) for k, s in [('train', 'train'), ('test', 't10k')]
@@ -95,7 +99,8 @@ def _ArraySources(folder: str, name: str) -> dict[str, config.InstantiableParams
   for split, stems in _STEMS.items():
     if stem := next((s for s in stems if f'x_{s}' in keys), None):
       columns[split] = [f'x_{stem}', f'y_{stem}']
-  return {k: _Source('arrays', name).Set(columns=c) for k, c in columns.items()}
+  source = _Source('arrays', patterns.Literal(name))
+  return {k: source.Copy().Set(columns=c) for k, c in columns.items()}
 
 
 def _Source(file_type: str, pattern: str) -> config.InstantiableParams:
@@ -103,7 +108,7 @@ def _Source(file_type: str, pattern: str) -> config.InstantiableParams:
 
 
 def _Names(folder: str) -> list[str]:
-  names = os.listdir(folder) if os.path.isdir(folder) else []
+  names = files.ListFolder(folder) if folder else []
   return sorted(name for name in names if not name.startswith(('.', '__')))
 
 

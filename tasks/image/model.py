@@ -108,7 +108,9 @@ class Classifier(model.BaseTask):
 
   def FrontendParams(self) -> config.InstantiableParams:
     return Labeller.Params().Set(
-      image_shape=self._image_shape, class_names=self._class_names
+      image_shape=self._image_shape,
+      class_names=self._class_names,
+      white_level=getattr(self.input_generator.params, 'white_level', 0.0),
     )
 
 

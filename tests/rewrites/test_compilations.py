@@ -73,6 +73,7 @@ def AssertSettles(folder, name, settings, shapes_seen_by=2):
     pytest.param(r, p, marks=[] if (r, p) == ('outline', 'whole') else SLOW)
     for r in REWRITES
     for p in (PLANS if r in UNDER_EVERY_PLAN else ['whole'])
+    if (r, p) != ('loop', 'stages')  # XLA refuses that pair.
   ],
 )
 def test_a_run_settles(tmp_path, rewrite, plan):

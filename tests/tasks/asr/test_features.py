@@ -115,7 +115,7 @@ def test_the_tool_shards_a_tarball_and_names_what_it_skips(tmp_path, capsys):
     's/1/1-2.wav': b'junk',
     's/1/1-3.wav': Tone(8000),
     's/1/._1-0.flac': b'',
-    's/1/1.trans.txt': b'1-0 ONE A\r\n1-1 TWO\n1-2 BAD',
+    's/1/1.trans.txt': b'1-0 ONE A\r\n1-1 TWO\r1-2 BAD',
   }
   with tarfile.open(tarball := tmp_path / 'a.tar.gz', 'w:gz') as archive:
     for name, content in members.items():
