@@ -43,6 +43,7 @@ _WITHOUT_DATA = {'bert.text.Classifier': ['CLASS_NAMES=("a","b")']}
 
 def Cases(block, first):
   """Returns the flags of each rewrite, or None where the recipe has no place for it."""
+  sliced = 'softmax=SlicedSoftmax' if first else '**.fc[0]=SlicedProjectionLayer'
   return {
     'plain': [],
     'outline': [f'--outline={block}'],
@@ -51,7 +52,7 @@ def Cases(block, first):
     'loop': first and [f'--loop={block}'],
     'checkpoints': first and [f'--recompute_checkpoints={first}'],
     'expand': [f'--expand={block if first else "FeedForwardNet"}'],
-    'replace': ['--replace softmax=SlicedSoftmax,serialization_factor=2'],
+    'replace': [f'--replace {sliced},serialization_factor=2'],
     'bf16': ['--precision=bf16-o1'],
     'fp16': ['--precision=fp16-o1'],
   }

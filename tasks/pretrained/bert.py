@@ -81,7 +81,11 @@ ARCHITECTURE = architecture.Architecture(
       _Classifier, fresh=('softmax',), ignore=(*_UNUSED, 'cls.predictions.*')
     ),
   },
-  tokens={'unk_token': ('unk_token', '[UNK]'), 'sos_token': ('cls_token', '[CLS]'), 'eos_token': ('sep_token', '[SEP]'),},
+  tokens={
+    'unk_token': ('unk_token', '[UNK]'),
+    'sos_token': ('cls_token', '[CLS]'),
+    'eos_token': ('sep_token', '[SEP]'),
+  },
   prefix='bert.',
   table={
     'encoder.emb.wm': Entry('embeddings.word_embeddings.weight'),

@@ -75,7 +75,11 @@ ARCHITECTURE = architecture.Architecture(
       _LanguageModel, ignore=('h.*.attn.bias', 'h.*.attn.masked_bias', 'lm_head.weight')
     )
   },
-  tokens={'unk_token': ('unk_token', _END), 'sos_token': ('bos_token', _END), 'eos_token': ('eos_token', _END),},
+  tokens={
+    'unk_token': ('unk_token', _END),
+    'sos_token': ('bos_token', _END),
+    'eos_token': ('eos_token', _END),
+  },
   prefix='transformer.',
   table={
     'emb.wm': Entry('wte.weight'),
