@@ -102,7 +102,11 @@ def _Download(source: str, name: str) -> pathlib.Path | None:
       f'it is private, log in: {_LOG_IN}.'
     ) from e
   except (OSError, ValueError) as e:
-    if isinstance(e, OSError) and e.errno in (errno.EACCES, errno.EROFS, *errors.DISK_FULL):
+    if isinstance(e, OSError) and e.errno in (
+      errno.EACCES,
+      errno.EROFS,
+      *errors.DISK_FULL,
+    ):
       raise errors.CannotWrite("the hub's download cache, in HF_HOME", e) from e
     cause = str(e).strip().partition('\n')[0]
     raise errors.DataError(f'Cannot download {name} of {source}: {cause}') from e

@@ -28,7 +28,9 @@ def _Transcripts(args: argparse.Namespace) -> Iterator[tuple[str, str]]:
   if not args.transcripts:
     return corpus.LibriSpeechTranscripts(args.input)
   options = files.ReadOptions('csv', args.encoding, ('path', 'transcript'))
-  rows = records.ReadRecords(files.FileSet((patterns.Literal(args.transcripts),), options))
+  rows = records.ReadRecords(
+    files.FileSet((patterns.Literal(args.transcripts),), options)
+  )
   return (
     (row.value['path'], ' '.join(row.value['transcript'].split())) for row in rows
   )

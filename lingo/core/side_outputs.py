@@ -104,7 +104,10 @@ class SideOutputs:
 
 def _Graphs() -> list[tf.Graph | None]:
   """The graph being traced, those around it, and None for eager execution."""
-  found, graph = [], None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
+  found, graph = (
+    [],
+    None if tf.executing_eagerly() else tf.compat.v1.get_default_graph(),
+  )
   while graph is not None:
     found.append(graph)
     graph = getattr(graph, 'outer_graph', None)

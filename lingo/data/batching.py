@@ -110,7 +110,9 @@ class Batcher:
 
   def Plans(self, lengths: np.ndarray, key: int) -> list[Plan]:
     rows, size = [[i] for i in range(len(lengths))], self.window
-    return [Plan(rows[i : i + size], *self.shapes[0]) for i in range(0, len(rows), size)]
+    return [
+      Plan(rows[i : i + size], *self.shapes[0]) for i in range(0, len(rows), size)
+    ]
 
   def ToJson(self) -> list[Any]:
     return [self.kind, [list(shape) for shape in self.shapes]]

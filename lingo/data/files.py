@@ -137,7 +137,9 @@ class FileSet:
   def Digests(self) -> dict[str, str]:
     """Returns a digest of each file's content, by name."""
     names = [name for group in self.Match() for name in group]
-    if self.options.file_type == 'arrays':  # A checkpoint's index holds its data's checksums.
+    if (
+      self.options.file_type == 'arrays'
+    ):  # A checkpoint's index holds its data's checksums.
       names = [name if name.endswith('.npz') else f'{name}.index' for name in names]
     return dict(tally.Each(lambda name: (name, Digest(self.Path(name))), names))
 
@@ -146,7 +148,9 @@ def ListFolder(folder: str) -> list[str]:
   """Returns the sorted names in a folder, and none if there is no such folder."""
   try:
     names = sorted(os.listdir(folder))
-    os.stat(os.path.join(folder, '.'))  # Names can be listed where files cannot be seen.
+    os.stat(
+      os.path.join(folder, '.')
+    )  # Names can be listed where files cannot be seen.
   except (FileNotFoundError, NotADirectoryError):
     return []
   except OSError as e:

@@ -15,7 +15,6 @@ from lingo.data import delimited, files, idx, parallel, tally, tfrecord
 from lingo.text import lines
 
 
-
 def Read(
   file_type: str, paths: Sequence[str], options: files.ReadOptions
 ) -> Iterator[tuple[int, Any]]:

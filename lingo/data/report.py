@@ -36,8 +36,7 @@ def Describe(
       examples = [
         {
           'features': {
-            k: summary.Summarize(v[0] if np.ndim(v) else v)
-            for k, v in s.FlattenItems()
+            k: summary.Summarize(v[0] if np.ndim(v) else v) for k, v in s.FlattenItems()
           }
         }
         for s in slices

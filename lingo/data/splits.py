@@ -70,7 +70,9 @@ def FindSplit(
     taken = {name for s in ('dev', 'test') for group in found[s][:1] for name in group}
     found['train'] = _Only([name for name in names if name not in taken], groups)
   # If there is no training file, the reader's error names the one that is expected.
-  train = Make(found['train'][0] if found['train'] else [f'train{e}' for e in groups[0]])
+  train = Make(
+    found['train'][0] if found['train'] else [f'train{e}' for e in groups[0]]
+  )
   if found['dev']:
     return train
   unread = [n for n in names if '.' in n and n.lower().split('.')[0] in _STEMS['dev']]
@@ -125,4 +127,6 @@ def _Candidates(
           base = name[: name.lower().rindex(ending.lower())]
           sides = [next(Matches(glob.escape(base), e), base + e) for e in group]
           found += [sides] * (sides not in found)
-  return sorted(found, key=lambda sides: split == 'dev' and not set(sides) <= set(names))
+  return sorted(
+    found, key=lambda sides: split == 'dev' and not set(sides) <= set(names)
+  )

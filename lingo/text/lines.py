@@ -74,7 +74,9 @@ def ReadLines(
       if isinstance(e, UnicodeDecodeError):
         before, zero, _ = e.object[: e.start].decode(encoding, 'ignore').partition('\0')
         number += before.count(end)
-        cause = _ZERO if zero else f'holds the byte {e.object[e.start : e.end].hex(" ")}'
+        cause = (
+          _ZERO if zero else f'holds the byte {e.object[e.start : e.end].hex(" ")}'
+        )
       raise EncodingError(
         f'{path}:{number}: {cause}, so it is not {encoding} text. Save it as UTF-8.'
       ) from e

@@ -69,7 +69,9 @@ def _Read(content: bytes, legacy: bool) -> tuple[np.ndarray, int, float]:
         count, peak = count + len(block), max(peak, float(np.abs(block).max()))
         if count > _LONGEST_SECONDS * rate:
           raise ValueError('it is longer than an hour')
-      sizes = re.search(r'^data : (\d+) \(should be (\d+)', file.extra_info, re.MULTILINE)
+      sizes = re.search(
+        r'^data : (\d+) \(should be (\d+)', file.extra_info, re.MULTILINE
+      )
   except soundfile.LibsndfileError as e:
     raise ValueError(f'it cannot be decoded ({e.error_string.rstrip(".")})') from None
   is_short_wav = sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_WAV_BYTES

@@ -102,7 +102,9 @@ class SpeechInput(data.RecordInput):
             if key in missing:
               yield missing.pop(key), (name, read)
       for row in missing.values():
-        skips.Add(f'{row.file}:{row.line}', f'there is no such audio file ({row.Texts()[0]})')
+        skips.Add(
+          f'{row.file}:{row.line}', f'there is no such audio file ({row.Texts()[0]})'
+        )
 
   def _Parse(self, record: data.Record) -> tuple[str, str, np.ndarray]:
     bins = self.params.frontend.num_bins
@@ -203,7 +205,9 @@ class SpeechInput(data.RecordInput):
         f'{_STATISTICS_VERSION}, and a mean and a positive deviation for each bin.'
       )
     if values.shape[1] != bins:
-      raise errors.DataError(f'{path} has {values.shape[1]} bins, but num_bins is {bins}.')
+      raise errors.DataError(
+        f'{path} has {values.shape[1]} bins, but num_bins is {bins}.'
+      )
     return values[0].tolist(), values[1].tolist()
 
   def Utterances(self) -> Iterator[tuple[str, int, np.ndarray]]:

@@ -29,7 +29,9 @@ class CtcModel(model.BaseTask):
     p.Define('stride', 3, 'How many frames are joined into one step of the encoder.')
     p.Define('num_layers', 0, 'How many copies of `encoder` there are.')
     p.Define('beam_size', 8, 'The width of the search. 1 is greedy.')
-    p.Define('wer_tokenize', 'mixed', "What a word is; see WordErrorRateMetric's field.")
+    p.Define(
+      'wer_tokenize', 'mixed', "What a word is; see WordErrorRateMetric's field."
+    )
     config.params.Formerly(p, 'wer_tokenize', 'space')
     p.encoder = layers.ConformerLayer.Params()
     p.train.plan.xla = False  # The CTC op has no XLA kernel.

@@ -47,7 +47,9 @@ class ImageInput(data.RecordInput):
     most = {'num_classes': _MOST_CLASSES, 'random_shift': max(p.image_shape[:2])}
     limits.CheckFields(p, most)
     size = (p.batch_size or 1) * math.prod(p.image_shape)
-    limits.Check('`batch_size` times the size of `image_shape`', size, _MOST_BATCH_BYTES)
+    limits.Check(
+      '`batch_size` times the size of `image_shape`', size, _MOST_BATCH_BYTES
+    )
     self.class_names = [str(name) for name in p.class_names or range(p.num_classes)]
     if len(self.class_names) < 2 or p.num_classes not in (0, len(self.class_names)):
       raise errors.ConfigError(

@@ -25,7 +25,9 @@ _LANGUAGES = {
   'sw': 'swahili kiswahili swa', 'th': 'thai ไทย tha', 'tr': 'turkish türkçe tur',
   'uk': 'ukrainian українська ukr', 'vi': 'vietnamese vie', 'zh': 'chinese 中文 zho',
 }  # fmt: skip
-_LANGUAGE_WORDS = {w for code, names in _LANGUAGES.items() for w in [code, *names.split()]}
+_LANGUAGE_WORDS = {
+  w for code, names in _LANGUAGES.items() for w in [code, *names.split()]
+}
 _COLUMN_WORDS = _LANGUAGE_WORDS | {
   'source', 'target', 'src', 'tgt', 'trg', 'text', 'sentence', 'sentences', 'words',
   'translation', 'original', 'input', 'output', 'reference', 'lang', 'language',
@@ -69,7 +71,9 @@ def FindParallelText(
       return p.Set(columns=chosen)
     path = os.path.join(datadir, found[0])
     if (rows := _Head(path, encoding)) is None:
-      return p.Set(columns=[source, target])  # The reader says what is wrong, if anything.
+      return p.Set(
+        columns=[source, target]
+      )  # The reader says what is wrong, if anything.
     if not (names := _FindHeader(rows, source, target)):
       _RefuseDoubt(path, rows, source, target)
     return p.Set(columns=names, has_header=bool(names))
@@ -82,7 +86,9 @@ def _Head(path: str, encoding: str) -> list[list[str]] | None:
   """Returns the first rows, roughly split. A later override may set the encoding."""
   for name in encoding, 'latin-1':
     with contextlib.suppress(errors.DataError):
-      lines = list(itertools.islice(filter(str.strip, text.ReadLines(path, name)), _HEAD))
+      lines = list(
+        itertools.islice(filter(str.strip, text.ReadLines(path, name)), _HEAD)
+      )
       separator = '\t' if all('\t' in line for line in lines[-3:]) else '[\t,;|]'
       return [[c.strip(' "') for c in re.split(separator, line)] for line in lines]
   return None
@@ -92,7 +98,9 @@ def _Words(cell: str) -> list[str]:
   return [word for word in re.split(r'[\s\d_/().-]+', cell.lower()) if word]
 
 
-def _FindHeader(rows: Sequence[list[str]], source: str, target: str) -> list[str] | None:
+def _FindHeader(
+  rows: Sequence[list[str]], source: str, target: str
+) -> list[str] | None:
   """Returns the names of the source and target columns, if some row has both."""
   spellings = [[c, *_LANGUAGES.get(c.lower(), '').split()] for c in (source, target)]
   folded = [{cell.lower() for cell in row} for row in rows]
@@ -102,7 +110,9 @@ def _FindHeader(rows: Sequence[list[str]], source: str, target: str) -> list[str
   return None
 
 
-def _RefuseDoubt(path: str, rows: Sequence[list[str]], source: str, target: str) -> None:
+def _RefuseDoubt(
+  path: str, rows: Sequence[list[str]], source: str, target: str
+) -> None:
   """Stops at a first row that may be a header, though it does not say which is which."""
   rows = [cells for row in rows if len(cells := [*filter(None, row)]) > 1]
   if not rows:

@@ -30,7 +30,9 @@ class TranslationModel(model.BaseTask):
       'search', frontend.Translator.Params(), 'Beam search, for decode and predict.'
     )
     p.Define(
-      'bleu_tokenize', 'auto', "sacreBLEU's tokenizer. 'auto' goes by the target's script."
+      'bleu_tokenize',
+      'auto',
+      "sacreBLEU's tokenizer. 'auto' goes by the target's script.",
     )
     config.params.Formerly(p, 'bleu_tokenize', '13a')
     p.encoder = layers.StackedTransformerLayers.Params().Set(final_layer_norm=True)

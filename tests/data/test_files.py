@@ -62,11 +62,15 @@ def test_files_that_are_passed_over_are_named(tmp_path, caplog):
   Write(tmp_path, dict.fromkeys(['train.csv', 'train.tsv', 'dev.json'], ''))
   for split in 'train', 'dev':
     data.FindSplit(str(tmp_path), split, ['.csv', '.tsv'])
-  assert 'train.tsv is not read' in caplog.text and 'dev.json is not read' in caplog.text
+  assert (
+    'train.tsv is not read' in caplog.text and 'dev.json is not read' in caplog.text
+  )
 
 
 def test_lines_above_a_header_are_counted_or_refused(tmp_path):
-  Write(tmp_path, {'t.csv': 'Title\nA note\na,b\n1,2\n', 'r.csv': '1,2\n3,4\na,b\n5,6\n'})
+  Write(
+    tmp_path, {'t.csv': 'Title\nA note\na,b\n1,2\n', 'r.csv': '1,2\n3,4\na,b\n5,6\n'}
+  )
   with tally.Collecting() as counted:
     assert Read(tmp_path, 't.csv', columns='a,b') == [{'a': '1', 'b': '2'}]
   assert counted.Describe().startswith('skipped 2 (above the header')

@@ -30,7 +30,9 @@ def test_losses_are_reported_from_a_warm_cache_too(numbers, tmp_path, caplog):
   for _ in range(2):
     caplog.clear()
     _Input(numbers, tmp_path, 'a.txt', max_length=5).Fit()
-    assert caplog.messages == ['a.txt: dropped 2 (too long for ids 5; first at a.txt:3).']
+    assert caplog.messages == [
+      'a.txt: dropped 2 (too long for ids 5; first at a.txt:3).'
+    ]
   with pytest.raises(errors.DataError, match=r'no examples: dropped 3 \(too long'):
     _Input(numbers, tmp_path, 'a.txt', max_length=1).Fit()
 

@@ -66,7 +66,9 @@ def test_a_tokenizer_that_needs_spaces_warns(caplog):
   assert 'task.bleu_tokenize=auto' in caplog.text
 
 
-@pytest.mark.skipif(bool(importlib.util.find_spec('MeCab')), reason='MeCab is installed')
+@pytest.mark.skipif(
+  bool(importlib.util.find_spec('MeCab')), reason='MeCab is installed'
+)
 def test_mecab_says_how_to_install_it():
   with pytest.raises(errors.ConfigError, match=r'sacrebleu\[ja\]'):
     metrics.SacreBleuMetric(tokenize='ja-mecab')

@@ -71,7 +71,11 @@ def test_a_long_line_runs_alone_and_keeps_its_place(kind):
 
 @pytest.mark.parametrize(
   'kind, options',
-  [('lm', {'context': 16}), ('classifier', {'context': 16}), ('mt', {'max_length': 30})],
+  [
+    ('lm', {'context': 16}),
+    ('classifier', {'context': 16}),
+    ('mt', {'max_length': 30}),
+  ],
 )
 def test_cuts_are_counted(kind, options, caplog):
   Predict(kind, ['a', 'b' * 30, 'c' * 30], **options)

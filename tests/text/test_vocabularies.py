@@ -91,7 +91,9 @@ def test_a_vocabulary_that_may_not_be_read(tmp_path, monkeypatch, call):
   tokenizer = text.WpmTokenizer.Params().Set(vocab_filepath=str(tmp_path / 'v'))
   with monkeypatch.context() as patch:
     patch.setattr(pathlib.Path, call, Refuse)
-    with pytest.raises(errors.DataError, match=r'v: cannot be read \(Permission denied'):
+    with pytest.raises(
+      errors.DataError, match=r'v: cannot be read \(Permission denied'
+    ):
       tokenizer.Instantiate().Encode('a')
 
 

@@ -83,10 +83,14 @@ def test_every_skip_and_cut_is_counted_on_a_warm_cache_too(tmp_path, caplog):
 
 def test_the_tool_counts_transcripts_without_audio(tmp_path, capsys):
   (tmp_path / 'a.wav').write_bytes(File())
-  (table := tmp_path / 'x,y.csv').write_text('path,transcript\na.wav,A\nb.wav,B\nc.wav,C')
+  (table := tmp_path / 'x,y.csv').write_text(
+    'path,transcript\na.wav,A\nb.wav,B\nc.wav,C'
+  )
   flags = [f'--out={tmp_path}/out', f'--transcripts={table}']
   assert create_asr_features.Main([str(tmp_path), *flags]) == 0
-  assert 'skipped 2 (a transcript has no audio; first at b.wav)' in capsys.readouterr().err
+  assert (
+    'skipped 2 (a transcript has no audio; first at b.wav)' in capsys.readouterr().err
+  )
 
 
 @pytest.mark.parametrize('name', ['in', 'in/a.wav'])
@@ -132,7 +136,9 @@ def Session(folder, transcripts, *settings):
     (folder / f'{split}.csv').write_text(f'path,transcript\n{rows}')
   family = families.FAMILIES['asr']
   overrides = [*family.Overrides(folder), *settings]
-  return lingo.Session(family.model, folder / 'run', datadir=folder, overrides=overrides)
+  return lingo.Session(
+    family.model, folder / 'run', datadir=folder, overrides=overrides
+  )
 
 
 def test_what_ctc_cannot_align_is_counted(tmp_path, caplog):
@@ -167,7 +173,10 @@ def test_a_long_clip_pads_no_short_one(tmp_path):
   def Run(name, samples, lengths):
     shapes.append(samples.shape)
     labels = [3 + length % 7 for length in lengths]
-    return {'log_probs': 9 * np.eye(12, dtype='f')[labels, None], 'lengths': [1] * len(labels)}
+    return {
+      'log_probs': 9 * np.eye(12, dtype='f')[labels, None],
+      'lengths': [1] * len(labels),
+    }
 
   class Digits(text.BaseTokenizer):
     def Decode(self, ids):

@@ -35,7 +35,12 @@ def Read(content, white=0):
 
 @pytest.mark.parametrize(
   ('kind', 'white'),
-  [('float32.tiff', 1), ('uint16.png', 65535), ('uint16.tiff', 65535), ('colour', 65535)],
+  [
+    ('float32.tiff', 1),
+    ('uint16.png', 65535),
+    ('uint16.tiff', 65535),
+    ('colour', 65535),
+  ],
 )
 def test_the_full_range_needs_no_setting(kind, white):
   assert Read(File(kind, white)) == EXPECTED

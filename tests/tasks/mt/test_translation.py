@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import lingo
 import toys
-from lingo import core, errors
+from lingo import core
 from lingo.tasks import mt
 
 _SMALL = {

@@ -29,7 +29,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
     elif path.exists():
       status, code, content = 200, '', path.read_bytes()
     else:
-      status, code = 404, 'EntryNotFound' if path.parent.exists() else 'RevisionNotFound'
+      status, code = (
+        404,
+        'EntryNotFound' if path.parent.exists() else 'RevisionNotFound',
+      )
     self.send_response(status)
     self.send_header('X-Error-Code', code)
     self.send_header('X-Repo-Commit', commit)
@@ -96,7 +99,11 @@ def test_a_revision_is_pinned_and_recorded(server, caplog):
   hub.File('me/model', 'config.json')
   server.refs['main'] = OLD  # It moves between two downloads.
   assert hub.FindFile('me/model', 'model.safetensors') is None
-  assert hub.Revisions() == {'me/model@v1': OLD, f'me/model@{OLD}': OLD, 'me/model': NEW}
+  assert hub.Revisions() == {
+    'me/model@v1': OLD,
+    f'me/model@{OLD}': OLD,
+    'me/model': NEW,
+  }
   assert f'Using me/model@{NEW}.' in caplog.text
 
 

@@ -10,7 +10,10 @@ from lingo.tasks import pretrained
 
 BERT, GPT2 = tiny_pretrained.WriteBert, tiny_pretrained.WriteGpt2
 TEXT = 'Ab é 中文'
-LOWERED, BYTES = [9, 36, 13, 1, 1], [32, 65, 220, 127, 102, 220, 160, 116, 255, 162, 244, 229]
+LOWERED, BYTES = (
+  [9, 36, 13, 1, 1],
+  [32, 65, 220, 127, 102, 220, 160, 116, 255, 162, 244, 229],
+)
 ADDED = {'content': ']', '__type': 'AddedToken'}
 
 
@@ -30,7 +33,11 @@ def Made(folder, write, **files):
     (BERT, {'do_lower_case': False, 'strip_accents': True}, [1, 13, 1, 1]),
     (BERT, {'tokenize_chinese_chars': False}, [9, 36, 13, 1]),
     (BERT, {'unk_token': '[PAD]'}, [9, 36, 13, 0, 0]),
-    (BERT, {'do_lower_case': False, 'tokenizer_class': 'PreTrainedTokenizerFast'}, LOWERED),
+    (
+      BERT,
+      {'do_lower_case': False, 'tokenizer_class': 'PreTrainedTokenizerFast'},
+      LOWERED,
+    ),
     (GPT2, {'add_prefix_space': True}, [220, *BYTES]),
     (GPT2, {'do_lower_case': True}, BYTES),
   ],
@@ -59,5 +66,7 @@ def test_a_run_keeps_the_tokenizer_that_it_began_with(tmp_path):
   p = Made(tmp_path, BERT, tokenizer_config={'strip_accents': False})
   with config.UseAssets(tmp_path / 'assets'):
     p.Instantiate().Fit(list)
-    (tmp_path / 'model' / 'tokenizer_config.json').write_text('{"do_lower_case": false}')
+    (tmp_path / 'model' / 'tokenizer_config.json').write_text(
+      '{"do_lower_case": false}'
+    )
     assert p.Instantiate().Encode(TEXT) == [9, 36, 1, 1, 1]
