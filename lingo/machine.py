@@ -1,10 +1,48 @@
-"""What this process may use of the machine."""
+"""What this process may use of the machine, within any container's limits."""
 
+import contextlib
+import math
 import os
+import pathlib
 import resource
+from collections.abc import Iterator
+
+_OWN_CGROUPS, _CGROUPS = '/proc/self/cgroup', '/sys/fs/cgroup'
+
+
+def VisibleCores() -> int:
+  is_known = hasattr(os, 'sched_getaffinity')
+  return len(os.sched_getaffinity(0)) if is_known else os.cpu_count() or 1
+
+
+def CoreCount() -> int:
+  quotas = _Limits('cpu', ['cpu.cfs_quota_us', 'cpu.cfs_period_us'], 'cpu.max')
+  return min([VisibleCores(), *(math.ceil(x[0] / x[1]) for x in quotas)])
 
 
 def MemoryBytes() -> int:
-  limit = resource.getrlimit(resource.RLIMIT_AS)[0]
-  total = os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE')
-  return total if limit == resource.RLIM_INFINITY else min(total, limit)
+  limits = [x[0] for x in _Limits('memory', ['memory.limit_in_bytes'], 'memory.max')]
+  if (own := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+    limits.append(own)
+  return min([os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE'), *limits])
+
+
+def _Limits(controller: str, v1_files: list[str], v2_file: str) -> Iterator[list[int]]:
+  """Yields the numbers in these files, for each cgroup that limits this process."""
+  try:
+    lines = os.fsdecode(pathlib.Path(_OWN_CGROUPS).read_bytes()).splitlines()
+  except OSError:
+    return
+  for _, controllers, path in (line.split(':', 2) for line in lines):
+    if controllers and controller not in controllers.split(','):
+      continue
+    group = pathlib.PurePath(path.lstrip('/'))
+    for level in group, *group.parents:  # A container has its own group at the top.
+      folder = pathlib.Path(_CGROUPS, controller if controllers else '', level)
+      with contextlib.suppress(OSError, ValueError, IndexError):  # Absent, or 'max'.
+        names = v1_files if controllers else [v2_file]
+        numbers = [
+          int(x) for name in names for x in (folder / name).read_text().split()
+        ]
+        if numbers[0] > 0:
+          yield numbers

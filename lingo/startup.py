@@ -4,9 +4,7 @@ import contextlib
 import ctypes
 import gc
 import logging
-import math
 import os
-import pathlib
 import platform
 import signal
 import sys
@@ -16,11 +14,10 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from lingo import cache, errors
+from lingo import cache, errors, machine
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _KERAS_PROBE = 'keras.src.optimizers'
-_OWN_CGROUPS, _CGROUPS = '/proc/self/cgroup', '/sys/fs/cgroup'
 
 
 def TuneAllocator() -> None:
@@ -60,39 +57,9 @@ def TuneProcess(cpu_devices: int = 1) -> None:
     )
 
 
-def CoreCount() -> int:
-  """The cores that this process may use: its own, and no more than a container's quota."""
-  return min([_VisibleCores(), *_CpuQuotas()])
-
-
-def _VisibleCores() -> int:
-  is_known = hasattr(os, 'sched_getaffinity')
-  return len(os.sched_getaffinity(0)) if is_known else os.cpu_count() or 1
-
-
-def _CpuQuotas() -> Iterator[int]:
-  """Yields the quota, in whole cores, of each cgroup (v1 or v2) that limits this process."""
-  try:
-    lines = os.fsdecode(pathlib.Path(_OWN_CGROUPS).read_bytes()).splitlines()
-  except OSError:
-    return
-  for _, controllers, path in (line.split(':', 2) for line in lines):
-    if controllers and 'cpu' not in controllers.split(','):
-      continue
-    names = ['cpu.cfs_quota_us', 'cpu.cfs_period_us'] if controllers else ['cpu.max']
-    group = pathlib.PurePath(path.lstrip('/'))
-    for level in group, *group.parents:  # A container has its own group at the top.
-      folder = pathlib.Path(_CGROUPS, 'cpu' if controllers else '', level)
-      with contextlib.suppress(OSError, ValueError):  # It is absent, or says 'max'.
-        text = ' '.join((folder / name).read_text() for name in names)
-        quota, period = map(int, text.split())
-        if quota > 0:
-          yield math.ceil(quota / period)
-
-
 def _FitThreadsToQuota() -> None:
   """TensorFlow makes a thread for each core that it sees, and a quota would stall them."""
-  if (count := CoreCount()) < _VisibleCores():
+  if (count := machine.CoreCount()) < machine.VisibleCores():
     for name in 'TF_NUM_INTRAOP_THREADS', 'TF_NUM_INTEROP_THREADS':
       os.environ.setdefault(name, str(count))
 

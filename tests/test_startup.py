@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from lingo import startup
+from lingo import machine, startup
 
 _SCRIPT = """
 import gc, sys
@@ -41,8 +41,8 @@ def cgroups(tmp_path, monkeypatch):
     for name, text in {'own': own, **files}.items():
       (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
       (tmp_path / name).write_text(f'{text}\n')
-    monkeypatch.setattr(startup, '_OWN_CGROUPS', tmp_path / 'own')
-    monkeypatch.setattr(startup, '_CGROUPS', tmp_path)
+    monkeypatch.setattr(machine, '_OWN_CGROUPS', tmp_path / 'own')
+    monkeypatch.setattr(machine, '_CGROUPS', tmp_path)
     monkeypatch.setattr(startup, '_VisibleCores', lambda: 64)
 
   return Make
@@ -67,7 +67,7 @@ def _V1(folder, quota):
 )
 def test_cores_are_within_the_quota(cgroups, own, files, count):
   cgroups(own, files)
-  assert startup.CoreCount() == count
+  assert machine.CoreCount() == count
 
 
 def test_thread_pools_fit_the_quota_unless_they_are_set(cgroups, monkeypatch):
@@ -77,3 +77,8 @@ def test_thread_pools_fit_the_quota_unless_they_are_set(cgroups, monkeypatch):
   startup.TuneProcess()
   assert os.environ['TF_NUM_INTRAOP_THREADS'] == '3'
   assert os.environ['TF_NUM_INTEROP_THREADS'] == '7'
+
+
+def test_memory_is_within_the_quota(cgroups):
+  cgroups('0::/job', {'job/memory.max': 'max', 'memory.max': '1000000'})
+  assert machine.MemoryBytes() == 1000000

@@ -4,8 +4,8 @@ import functools
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-from tensorflow.compiler.xla.service import hlo_pb2
-from tensorflow.python.eager.polymorphic_function import tracing_compilation
+
+from lingo.core import tf_internals
 
 
 class Totals(NamedTuple):
@@ -38,8 +38,7 @@ class _Probe:
   def Others(self) -> int:
     """The modules that are not this probe's."""
     self._own += self._cost
-    module = self._ir(stage='hlo_serialized', platform_name='CPU')
-    return hlo_pb2.HloModuleProto.FromString(module).id - self._own
+    return tf_internals.NewModuleId(self._ir) - self._own
 
 
 _TheProbe = functools.cache(_Probe)
@@ -48,5 +47,5 @@ _TheProbe = functools.cache(_Probe)
 def Count() -> Totals:
   """Returns the totals. Call it from one thread, between steps."""
   modules = _TheProbe().Others()
-  traced = tracing_compilation._graph_building_time_counter.get_cell().value()
+  traced = tf_internals.TracingMicroseconds()
   return Totals(modules, traced)

@@ -8,7 +8,7 @@ from lingo.core import context, tf_internals
 from lingo.core.tf_internals import UnderXla
 
 
-def Suit(*tensors: tf.Tensor) -> bool:
+def CanUse(*tensors: tf.Tensor) -> bool:
   """Whether to use these forms on `tensors`, in place of TensorFlow's own ops."""
   # Neither an export nor a graph that Expand cuts can hold a custom gradient.
   return (
@@ -83,10 +83,10 @@ def Normalize(x: tf.Tensor, epsilon: float, center: bool) -> tf.Tensor:
 
     return y, Gradient
 
-  return tf.custom_gradient(Normalized)(x) if Suit(x) else Normalized(x)[0]
+  return tf.custom_gradient(Normalized)(x) if CanUse(x) else Normalized(x)[0]
 
 
-def SuitsFusedBatchNorm(x: tf.Tensor) -> bool:
+def CanFuseBatchNorm(x: tf.Tensor) -> bool:
   """XLA does its own fusing, and the fused op cannot sum over replicas."""
   is_image = x.shape.rank == 4 and x.shape.is_fully_defined() and x.dtype == tf.float32
   return is_image and not UnderXla() and not context.Current().all_sum

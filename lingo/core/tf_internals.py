@@ -13,6 +13,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.compiler.xla.service import hlo_pb2
+from tensorflow.python.eager.polymorphic_function import tracing_compilation
 from tensorflow.python.framework import tensor_util
 
 # Graphs.
@@ -84,6 +85,16 @@ def CompiledBuffers(function: Any, *args: Any) -> Sequence[Any]:
   ir = function.experimental_get_compiler_ir(*args)
   proto = hlo_pb2.HloProto.FromString(ir(stage='optimized_hlo_proto_serialized'))
   return proto.buffer_assignment.buffer_allocations
+
+
+def NewModuleId(compiler_ir: Any) -> int:
+  """Hands XLA a module from `experimental_get_compiler_ir`, and returns its number."""
+  module = compiler_ir(stage='hlo_serialized', platform_name='CPU')
+  return hlo_pb2.HloModuleProto.FromString(module).id
+
+
+def TracingMicroseconds() -> int:
+  return tracing_compilation._graph_building_time_counter.get_cell().value()
 
 
 # Errors.

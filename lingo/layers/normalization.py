@@ -80,7 +80,7 @@ class BatchNormLayer(core.BaseLayer):
       paddings = paddings[..., None]
     moving = {'moving_mean': mean, 'moving_variance': variance}
     is_training = not (self.do_eval or p.freeze_bn_stats)
-    if is_training and paddings is None and kernels.SuitsFusedBatchNorm(x):
+    if is_training and paddings is None and kernels.CanFuseBatchNorm(x):
       x, mean, variance = kernels.FusedBatchNorm(x, 1 + gamma, beta, self._EPSILON)
     else:
       if is_training:

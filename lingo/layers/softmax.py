@@ -133,7 +133,7 @@ class SimpleFullSoftmax(core.BaseLayer):
   ) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns the log probabilities, and each row's loss."""
     log_probs = tf.nn.log_softmax(logits)
-    if labels.shape.rank == 1 and kernels.Suit(logits):
+    if labels.shape.rank == 1 and kernels.CanUse(logits):
       return log_probs, kernels.CrossEntropy(logits, labels, smoothing)
     targets = self._Targets(labels, smoothing, logits.dtype)
     return log_probs, -tf.reduce_sum(targets * log_probs, -1)

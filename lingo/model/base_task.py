@@ -81,6 +81,9 @@ class BaseTask(core.BaseLayer):
     """Returns `(value, weight)` metrics, `loss` among them, and per-example tensors."""
     raise errors.ConfigError(f'{type(self).__name__} must define ComputeLoss.')
 
+  def CheckInput(self, name: str, source: Any) -> None:
+    """Before training, warns of or refuses the examples of an input that it cannot use."""
+
   def DerivedMetrics(self, means: Mapping[str, float]) -> dict[str, float]:
     """Returns metrics that are functions of whole means, as perplexity is of a loss."""
     return {}

@@ -76,6 +76,18 @@ def ReadFile(line: str, decode: Callable[[bytes], Any]) -> Any:
     raise errors.DataError(f'{path}: {e}') from None
 
 
+class Shown(str):
+  """A decoded output as text for people, with its named `parts` for JSON Lines."""
+
+  parts: dict[str, str]
+
+  @classmethod
+  def Of(cls, text: str, **parts: str) -> 'Shown':
+    shown = cls(text)
+    shown.parts = parts
+    return shown
+
+
 @dataclasses.dataclass(frozen=True)
 class Subgraph:
   """One signature of an export.

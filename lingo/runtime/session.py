@@ -74,6 +74,7 @@ class Session:
       self._branch.run if self._branch else Run(logdir, model, changes, datadir)
     )
     self._allow_changes, self._eager = allow_changes, eager
+    self._introduced: set[str] = set()
     self._trainer: trainer.Trainer | None = None
     self._loaded: tuple[Position, evaluator.Evaluator] | None = None
     self._signatures: signatures.Signatures | None = None
@@ -259,6 +260,10 @@ class Session:
 
   def _Score(self, method: Any, dataset: str) -> dict[str, float]:
     position, scorer = self._Current()
+    if dataset not in self._introduced:
+      self._run.EvalInput(dataset).Check()
+      reports.Introduce(dataset, self._run.EvalInput(dataset))
+      self._introduced.add(dataset)
     with batches.Eagerly(self._eager):
       result = method(scorer, dataset, position.step)
     reports.WriteOnRequest(self._run, position, dataset, result)

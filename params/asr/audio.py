@@ -8,6 +8,7 @@ from lingo.tasks import asr
 class Conformer(model.SingleTaskModelParams):
   """A small Conformer that spells characters, on train.csv (`path,transcript`)."""
 
+  ENCODING = 'utf-8'  # Of files that have no byte-order mark.
   SAMPLE_RATE = 16000
   NUM_BINS = 80
   MAX_FRAMES = 3000  # Training drops longer utterances. A frame is 10 ms.
@@ -24,7 +25,9 @@ class Conformer(model.SingleTaskModelParams):
   EVAL_STEPS = 500
 
   def _Input(self, split: str) -> config.InstantiableParams | None:
-    source = data.FindSplit(self.datadir, split, ['.csv', '.tsv'])
+    source = data.FindSplit(
+      self.datadir, split, ['.csv', '.tsv'], encoding=self.ENCODING
+    )
     if source is None:
       return None
     p = asr.SpeechInput.Params().Set(

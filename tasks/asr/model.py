@@ -181,7 +181,8 @@ class CtcModel(model.BaseTask):
       for metric in decode_metrics_dict.values():
         metric.Update(reference, hypothesis)
       aligned = decode_metrics_dict['wer'].Align(reference, hypothesis)
-      pairs.append((out.uttid[i], aligned))
+      shown = inference.Shown.Of(aligned, reference=reference, hypothesis=hypothesis)
+      pairs.append((out.uttid[i], shown))
     return pairs
 
 

@@ -149,9 +149,10 @@ def FromArray(
   numeric = array.dtype.kind in 'iuf'
   if numeric and white and (white < 255 or array.dtype != np.uint8):
     array = _Scaled(array, white)
-  if array.dtype != np.uint8:
-    if not (numeric and np.all((array >= 0) & (array <= 255) & (array % 1 == 0))):
-      raise ValueError(
-        f'pixels must be whole numbers from 0 to 255, or white be given in {_SETTING}.'
-      )
+  if array.dtype != np.uint8 and not (
+    numeric and np.all((array >= 0) & (array <= 255) & (array % 1 == 0))
+  ):
+    raise ValueError(
+      f'pixels must be whole numbers from 0 to 255, or white be given in {_SETTING}.'
+    )
   return array.astype(np.uint8, copy=False).reshape(shape)

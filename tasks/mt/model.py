@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from lingo import config, core, decoding, layers, metrics, model
 from lingo.core import NestedMap
+from lingo.model import inference
 from lingo.tasks.mt import attention_picture, frontend
 
 
@@ -227,6 +228,13 @@ class TranslationModel(model.BaseTask):
         if name != 'attention':
           metric.Update(reference, hypothesis)
       pairs.append(
-        (out.source_text[i].decode(), f'ref: {reference}\nhyp: {hypothesis}')
+        (
+          out.source_text[i].decode(),
+          inference.Shown.Of(
+            f'ref: {reference}\nhyp: {hypothesis}',
+            reference=reference,
+            hypothesis=hypothesis,
+          ),
+        )
       )
     return pairs

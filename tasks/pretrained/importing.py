@@ -1,17 +1,18 @@
 """From the name or folder of a model to its config, its tokenizer and its weights."""
 
+import contextlib
 import fnmatch
 import functools
 import logging
 import math
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from lingo import config, core, errors, hub, text
-from lingo.core import selectors
+from lingo.core import loading, selectors
 from lingo.rewrites import conversion
 from lingo.tasks.pretrained import bert, gpt2, tensors
 from lingo.tasks.pretrained.architecture import Architecture, Entry, Settings
@@ -108,6 +109,7 @@ class LoadWeights(core.Rewrite):
     super().__init__(params)
     self._architecture = _Find(params.architecture, params.source)
     self._entries: dict[str, Entry] = {}
+    self._weights: dict[str, core.Weight] = {}
 
   def Finish(self, root: core.BaseLayer) -> None:
     weights = list(conversion.OriginalWeights(root).values())
@@ -122,46 +124,71 @@ class LoadWeights(core.Rewrite):
         )
       name = entry.name.format(*_LAYER_INDEX.findall(path))
       self._entries[weight.path] = entry._replace(name=name)
-      weight.initial_value = functools.partial(self._Value, weight.path, weight.shape)
+      weight.initial_value = functools.partial(self._Value, weight.path)
+      self._weights[weight.path] = weight
 
   @functools.cached_property
-  def _tensors(self) -> tensors.Tensors:
+  def _values(self) -> dict[str, Any]:
     p = self.params
     _log.info(f'Reading the weights of {p.source}.')
     found = tensors.Tensors(p.source, self._architecture.prefix)
-    missing = [
-      f'{entry.name} (for {path})'
-      for path, entry in self._entries.items()
-      if entry.name not in found.names
-    ]
-    if missing:
-      raise errors.DataError(
-        f'{p.source} lacks {_Listed(missing)}. To start such weights afresh, list them '
-        'in `fresh` of LoadWeights (task.rewrites[0].fresh).'
-      )
     unused = found.names - {entry.name for entry in self._entries.values()}
     for pattern in selectors.AsList(p.ignore):
       unused -= set(fnmatch.filter(unused, pattern))
+    names = {
+      path: f'{entry.name} (for {path})' for path, entry in self._entries.items()
+    }
+    source = {
+      names[path]: _Converted(found, entry, self._weights[path].shape)
+      for path, entry in self._entries.items()
+      if entry.name in found.names
+    }
+    fix = 'To start them afresh, list them in `fresh` of LoadWeights (task.rewrites[0].fresh).'
+    try:
+      values = loading.Match(self._weights, source, p.source, fix, names=names)
+    except errors.ConfigError as e:
+      raise errors.DataError(str(e)) from None
     if unused:
       raise errors.DataError(
         f'{p.source} has weights that the model has no place for: '
-        f'{_Listed(sorted(unused))}. To leave them out, list them in `ignore` of '
+        f'{errors.Listed(sorted(unused))}. To leave them out, list them in `ignore` of '
         'LoadWeights (task.rewrites[0].ignore).'
       )
-    return found
+    self._NoteOtherVocabulary()
+    return values
 
-  def _Value(self, path: str, shape: tuple[int, ...]) -> np.ndarray:
-    entry = self._entries[path]
-    stored = self._tensors.Read(entry.name)
-    value = entry.convert(stored)
-    if value.shape not in (shape, (*shape[:-2], math.prod(shape[-2:]))):
-      raise errors.DataError(
-        f'{self.params.source}: {entry.name} is {list(stored.shape)}, which does not fit '
-        f'{path}, {list(shape)}.'
+  def _Value(self, path: str) -> np.ndarray:
+    return self._values[path].read()
+
+  def _NoteOtherVocabulary(self) -> None:
+    """The ids that reach the model are those of the outermost task's input."""
+    layer = next(iter(self._weights.values())).owner
+    while layer.parent:
+      layer = layer.parent
+    tokenizer = getattr(getattr(layer.params, 'input', None), 'tokenizer', None)
+    has_table = any('vocab' in (w.axes or ()) for w in self._weights.values())
+    if (
+      has_table
+      and tokenizer
+      and not issubclass(tokenizer.cls, text.HuggingFaceTokenizer)
+    ):
+      _log.warning(
+        f'{self.params.source} was trained with its own vocabulary, and the input has a '
+        f'{tokenizer.cls.__name__}. Give it pretrained.TokenizerParams({self.params.source!r}).'
       )
-    return np.ascontiguousarray(value).reshape(shape)
 
 
-def _Listed(items: Sequence[str], most: int = 5) -> str:
-  more = f' and {len(items) - most} more' if len(items) > most else ''
-  return ', '.join(items[:most]) + more
+def _Converted(
+  found: tensors.Tensors, entry: Entry, wanted: tuple[int, ...]
+) -> loading.Lazy:
+  """A file has attention's heads merged into one axis."""
+  shape = tuple(found.Shape(entry.name))
+  with contextlib.suppress(ValueError, IndexError):  # It is then reported as a misfit.
+    shape = entry.convert(np.broadcast_to(np.float32(0), shape)).shape
+  if shape == (*wanted[:-2], math.prod(wanted[-2:])):
+    shape = wanted
+  return loading.Lazy(
+    shape,
+    tf.float32,
+    lambda: np.ascontiguousarray(entry.convert(found.Read(entry.name))).reshape(shape),
+  )

@@ -26,6 +26,11 @@ class Tensors:
         self._places[stem + dot + _OLD_NORM_NAMES.get(last, last)] = path, name
     self.names = set(self._places)
 
+  def Shape(self, name: str) -> list[int]:
+    path, stored = self._places[name]
+    with _Open(path) as file:
+      return file.get_slice(stored).get_shape()
+
   def Read(self, name: str) -> np.ndarray:
     path, stored = self._places[name]
     with _Open(path) as file:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from lingo import startup
+from lingo import machine
 from lingo.core import NestedMap
 from lingo.data import base_input
 from lingo.model import stages
@@ -63,7 +63,7 @@ def TimePlans(
 
 
 def _Candidates(model: live_model.LiveModel, batch: NestedMap) -> list[dict[str, Any]]:
-  most = min(startup.CoreCount(), base_input.NumRows(batch))
+  most = min(machine.CoreCount(), base_input.NumRows(batch))
   lanes = {most, *(4**i for i in range(4) if 4**i < most)}
   if _SumsOverTheBatch(model, batch):
     _log.info('Lanes would change the statistics of this model, so they are not tried.')

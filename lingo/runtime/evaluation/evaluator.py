@@ -118,8 +118,9 @@ class Evaluator:
       )
     limit = next((n for n in limits if n is not None), 0)
     seen = 0
-    for batch in source.EvalBatches():
-      rows, places = base_input.NumRows(batch), list[Any]()
+    for delivery in source.EvalDeliveries():
+      batch, places = delivery.batch, delivery.places() if decoding else []
+      rows = base_input.NumRows(batch)
       if limit and seen + rows >= limit:
         yield base_input.SliceRows(batch, 0, limit - seen), places[: limit - seen]
         return

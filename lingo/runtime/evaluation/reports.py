@@ -26,6 +26,12 @@ _NO_BEARING = re.compile(
 _log = logging.getLogger(__name__)
 
 
+def Introduce(dataset: str, source: Any) -> None:
+  """Logs how a data set was read."""
+  if lines := source.Summary():
+    _log.info(f'{dataset}: ' + '\n  '.join(lines))
+
+
 def Write(log: history.History, folder: str, step: int, result: Result) -> None:
   path, notes = log.folder / folder, ''
   if result.outputs is not None:

@@ -41,6 +41,7 @@ class RunInfo:
   plan: dict[str, Any] = dataclasses.field(default_factory=dict)
   versions: dict[str, str] = dataclasses.field(default_factory=dict)
   id: str = ''
+  revisions: dict[str, str] = dataclasses.field(default_factory=dict)
   parent: dict[str, Any] = dataclasses.field(default_factory=dict)
   changes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 

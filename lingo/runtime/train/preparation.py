@@ -6,9 +6,11 @@ import os
 import shutil
 from typing import Any
 
-from lingo import errors, startup
+from lingo import errors, machine
 from lingo.config import stored
+from lingo.data import tally
 from lingo.model import settings
+from lingo.runtime.evaluation import reports
 from lingo.runtime.parallel.pipeline import layout
 from lingo.runtime.run import Run
 from lingo.runtime.state import growth, sizes, warm_start
@@ -28,7 +30,8 @@ def Prepare(run: Run, allow_changes: bool) -> None:
       'run. Choose another --logdir; task.train.warm_start can load those weights.'
     )
   inputs = _Inputs(run)
-  info.data = {name: source.Fingerprint() for name, source in inputs.items()}
+  digests = tally.Each(lambda source: source.Fingerprint(), inputs.values())
+  info.data = dict(zip(inputs, digests, strict=True))
   if before and is_resuming:
     _CheckChanges(run, before, allow_changes)
   else:  # Nothing has been learned from the old vocabulary.
@@ -37,11 +40,16 @@ def Prepare(run: Run, allow_changes: bool) -> None:
     warm_start.BringAssets(run.Build(run.stages[0]), directory.assets)
     run.ForgetInputs()
     inputs = _Inputs(run)
-  for name, source in inputs.items():
-    source.Fit() if name.startswith('train') else source.Check()
+  tally.Each(lambda x: x.Fit(), [x for k, x in inputs.items() if k.startswith('train')])
+  tally.Each(
+    lambda x: x.Check(), [x for k, x in inputs.items() if not k.startswith('train')]
+  )
   models = [run.Build(stage) for stage in run.stages]
   for model in models:
     assert model.learners
+  for name, source in inputs.items():
+    reports.Introduce(name, source)
+    models[0].task.CheckInput(name, source)
   for old, new in itertools.pairwise(models):
     growth.SourcePaths(old, new)
   if reason := inputs['train'].inexact_reason:
@@ -98,7 +106,7 @@ def _Plan(run: Run, stages: int, before: dict[str, Any]) -> dict[str, Any]:
   shape = settings.MeshShape(plan['mesh'])
   plan['mesh'] = ','.join(f'{axis}:{size}' for axis, size in shape.items())
   del plan['stall_seconds']  # It has no bearing on the result.
-  plan['cores'] = startup.CoreCount()
+  plan['cores'] = machine.CoreCount()
   plan['onednn'] = os.environ.get('TF_ENABLE_ONEDNN_OPTS', '')
   plan['xla_flags'] = os.environ.get('XLA_FLAGS', '')
   if plan['xla'] is None:

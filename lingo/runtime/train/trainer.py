@@ -1,12 +1,14 @@
 """Resumes a run, and gives its loop the hooks that the config asks for."""
 
+import json
 import logging
 from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from lingo import config, errors
+from lingo import config, errors, hub
+from lingo.config import stored
 from lingo.model import stages
 from lingo.runtime.parallel import plan
 from lingo.runtime.parallel.workers import cluster
@@ -68,6 +70,11 @@ class Trainer:
         newest = None if step is None else run.directory.OpenCheckpoint(step)
       self.loop = loop.Loop(run, run.Load(newest, True, self._Build), team)
       self.position.notes['assets'] = assets.Digests(run.directory.assets)
+    if team.is_chief and hub.Revisions().keys() - run.info.revisions.keys():
+      named = json.dumps(stored.ToJson(run.config))
+      used = {k: commit for k, commit in hub.Revisions().items() if k in named}
+      run.info.revisions = used | run.info.revisions
+      run.directory.WriteInfo(run.info)
     self.scoring = scoring.Scoring()
 
   @property

@@ -13,7 +13,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 
-from lingo import config, errors
+from lingo import config, errors, machine
 from lingo.model import settings
 from lingo.runtime import interrupts
 from lingo.runtime.parallel import devices
@@ -104,6 +104,9 @@ def _Environment(addresses: list[str], index: int, replicas: int) -> dict[str, s
     'PYTHONPATH': os.pathsep.join(map(os.path.abspath, sys.path)),
     'no_grpc_proxy': _LOOPBACK,
   }
+  for name in {'TF_NUM_INTRAOP_THREADS', 'TF_NUM_INTEROP_THREADS'} & env.keys():
+    if env[name] == str(machine.CoreCount()):  # A quota, which the workers share.
+      env[name] = str(max(1, machine.CoreCount() // len(addresses)))
   if devices.HasGpus():
     count = len(devices.Names(len(addresses) * replicas))
     visible = env.get('CUDA_VISIBLE_DEVICES')
