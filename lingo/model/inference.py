@@ -82,7 +82,7 @@ class Shown(str):
   parts: dict[str, str]
 
   @classmethod
-  def Of(cls, text: str, **parts: str) -> 'Shown':
+  def Of(cls, text: str, **parts: str) -> str:
     shown = cls(text)
     shown.parts = parts
     return shown

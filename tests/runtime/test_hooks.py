@@ -9,7 +9,8 @@ import tensorflow as tf
 
 import lingo
 import toys
-from lingo import errors, layers, runtime
+from lingo import core, errors, layers, runtime
+from lingo.runtime.train import compiling
 
 
 class Summing(runtime.Hook):
@@ -133,3 +134,18 @@ def test_eager_layers_see_real_values_and_train_the_same(tmp_path, more):
   assert not tf.config.functions_run_eagerly()
   with pytest.raises(errors.ConfigError, match='--eager runs on one device'):
     toys.Trained(tmp_path / 'x', {'task.train.plan.replicas': 2}, eager=True)
+
+
+class Recompiling(layers.DropoutLayer):
+  def FProp(self, theta, inputs):  # XLA needs this size as a constant.
+    return (
+      inputs
+      + tf.reduce_sum(tf.cast(tf.range(core.GetGlobalStep() + 1), tf.float32)) * 1e-9
+    )
+
+
+@pytest.mark.parametrize('layer', ['Recompiling', 'DropoutLayer'])
+def test_a_step_that_keeps_compiling_says_so(tmp_path, monkeypatch, caplog, layer):
+  monkeypatch.setattr(compiling, '_SLOW_SECONDS', 0)
+  toys.Trained(tmp_path, [f'task.net.dropout={layer}', 'task.train.plan.xla=True'])
+  assert ('keeps compiling' in caplog.text) == (layer == 'Recompiling')
