@@ -43,7 +43,7 @@ def cgroups(tmp_path, monkeypatch):
       (tmp_path / name).write_text(f'{text}\n')
     monkeypatch.setattr(machine, '_OWN_CGROUPS', tmp_path / 'own')
     monkeypatch.setattr(machine, '_CGROUPS', tmp_path)
-    monkeypatch.setattr(startup, '_VisibleCores', lambda: 64)
+    monkeypatch.setattr(machine, 'VisibleCores', lambda: 64)
 
   return Make
 

@@ -168,9 +168,9 @@ def _Edit(source, change):
 @pytest.mark.parametrize(
   'name, value, message',
   [
-    ('ln_f.bias', None, r'lacks ln_f.bias \(for stack.final_ln.bias\)'),
+    ('ln_f.bias', None, r'ln_f.bias \(for stack.final_ln.bias\) is missing'),
     ('h.2.ln_1.bias', np.zeros(8), 'no place for: h.2.ln_1.bias'),
-    ('h.1.mlp.c_fc.weight', np.zeros([32, 8]), r'h.1.mlp.c_fc.weight is \[32, 8\]'),
+    ('h.1.mlp.c_fc.weight', np.zeros([32, 8]), r'h.1.mlp.c_fc.weight .* is \[32, 8\]'),
     ('ln_f.bias', np.zeros(8, np.int8), 'ln_f.bias is I8'),
   ],
 )
