@@ -5,6 +5,7 @@ object whose one key, or whose `params` key, says what it is.
 """
 
 import contextlib
+import copy
 import enum
 import math
 import os
@@ -16,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from lingo import errors
-from lingo.config import names
+from lingo.config import fields, names
 from lingo.config import params as params_lib
 
 
@@ -136,13 +137,41 @@ def BlamingTheFile(path: object) -> Iterator[None]:
     raise errors.DataError(f'{path} is damaged: {e!r}') from None
 
 
-def KeepFormerDefaults(new: params_lib.Params, old: params_lib.Params) -> None:
-  """Makes `new`, which is to continue a run stored as `old`, behave as that began."""
-  before = dict(params_lib.AllFields(old))
-  for path, field in params_lib.AllFields(new):
-    is_untouched = field.formerly and len(field.history) == 1
-    if is_untouched and path in before and before[path].value == field.formerly[0]:
-      field.value = field.formerly[0]
+def KeepFormerDefaults(new: params_lib.Params, old: Any) -> None:
+  """Makes `new`, which is to continue a run stored as `old`, behave as that began.
+
+  `old` is JSON data, since a config that holds a lambda, say, cannot be loaded.
+  """
+  for stored, field in _Paired(old, new):
+    if field.formerly and len(field.history) == 1:
+      former = ToJson(field.formerly[0])
+      if stored.get(field.name, former) == former:
+        field.value = field.formerly[0]
+
+
+def Completed(data: Any, like: params_lib.Params) -> Any:
+  """Returns `data` with the fields that `like` has gained since. It imports nothing."""
+  data = copy.deepcopy(data)
+  for stored, field in _Paired(data, like):
+    if field.name not in stored:
+      stored[field.name] = ToJson((*field.formerly, field.default)[0])
+  return data
+
+
+def _Paired(data: Any, value: Any) -> Iterator[tuple[dict[str, Any], fields.Field]]:
+  """Yields each field in `value`, with the stored form of the Params that holds it."""
+  match data, value:
+    case {'params': dict(stored)}, params_lib.Params():
+      for name, field in params_lib.FieldsOf(value).items():
+        yield from _Paired(stored.get(name), field.value)
+        yield stored, field
+    case ((list(items) | {'tuple': list(items)}), (list() | tuple())):
+      for item, inner in zip(items, value, strict=False):
+        yield from _Paired(item, inner)
+    case {'dict': list(items)}, dict():
+      for key, inner in value.items():
+        for item in (x for k, x in items if k == ToJson(key)):
+          yield from _Paired(item, inner)
 
 
 def UserSources(data: Any) -> dict[str, str]:

@@ -80,7 +80,7 @@ class Run:
       info.experiment = _NameOf(model)
       if checkpoints.Steps(self.directory.train):
         with contextlib.suppress(errors.UserError):
-          stored.KeepFormerDefaults(self.config, self.directory.ReadConfig())
+          stored.KeepFormerDefaults(self.config, self.directory.ReadStoredConfig())
     given = [*info.overrides, *map(str, overrides)]
     info.overrides = list({text.partition('=')[0]: text for text in given}.values())
     self._inputs: dict[str, Any] = {}

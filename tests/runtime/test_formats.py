@@ -8,6 +8,7 @@ import tarfile
 import pytest
 
 import lingo
+from lingo.params.lm import text
 
 _FIXTURES = pathlib.Path(__file__).parents[1] / 'fixtures'
 _PROMISES = _FIXTURES.with_name('promises')
@@ -60,3 +61,27 @@ def test_a_release_s_run_and_export_evaluate_predict_and_resume(archive, tmp_pat
   session.Train(6)
   losses = [record['loss'] for record in session.History()]
   assert losses == pytest.approx(expected['losses'], tolerance)
+
+
+def test_a_release_s_run_whose_config_holds_a_lambda_resumes_as_it_began(tmp_path):
+  class Opaque(text.Tiny):
+    def Task(self):
+      p = super().Task()
+      p.Define('scale', lambda x: x, 'JSON cannot hold this.')
+      return p
+
+  with tarfile.open(next(_PROMISES.glob('*lm.tar.xz'))) as stored:
+    stored.extractall(tmp_path, filter='data')
+  run, data = tmp_path / 'run', tmp_path / 'data'
+  old = json.loads((run / 'control/config.json').read_text())
+  old['config']['params']['task']['params']['scale'] = {
+    'opaque': Opaque().Task().scale.__qualname__
+  }
+  (run / 'control/config.json').write_text(json.dumps(old))
+  settings = json.loads((run / 'run.json').read_text())['overrides']
+  session = lingo.Session(Opaque, run, datadir=data, overrides=settings)
+  session.Train(6)
+  assert session.config.input.file_datasource.legacy_reading
+  assert [record['loss'] for record in session.History()] == pytest.approx(
+    json.loads((tmp_path / 'expected.json').read_text())['losses'], 1e-4
+  )

@@ -114,7 +114,7 @@ def test_a_stored_run_from_before_children_had_rewrites_keeps_its_weights():
     len(stored.FromJson(data).Instantiate().Weights())
     == len(p.Instantiate().Weights()) - 2
   )
-  stored.KeepFormerDefaults(p, stored.FromJson(data))
+  stored.KeepFormerDefaults(p, data)
   assert not p.teacher.train.applies_as_child
 
 

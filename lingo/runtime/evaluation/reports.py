@@ -89,7 +89,7 @@ def WriteOnRequest(run: Run, position: Position, dataset: str, result: Result) -
 
 def _Differences(run: Run, position: Position, dataset: str) -> list[str]:
   own = 'input.' if dataset == 'train' else f'datasets.{dataset}.'
-  old, new = run.directory.ReadCompletedConfig(), stored.ToJson(run.config)
+  old, new = run.directory.ReadCompletedConfig(run.config), stored.ToJson(run.config)
   harmless, serious = changes.ConfigChanges(old, new, [dataset])
   lines = [
     line.strip() for line in serious + [x for x in harmless if ' task.eval.' in x]

@@ -100,12 +100,15 @@ class RunDirectory:
     with stored.BlamingTheFile(self._config):
       return stored.FromJson(self.ReadStoredConfig(), resolve)
 
-  def ReadCompletedConfig(self) -> Any:
-    """Returns it as JSON data, if possible with the fields that lingo has gained since."""
+  def ReadCompletedConfig(self, like: config.Params) -> Any:
+    """Returns it as JSON data, with the fields that lingo has gained since.
+
+    If it cannot be loaded, those are the fields that `like` has and it lacks.
+    """
     try:
       return stored.ToJson(self.ReadConfig())
     except errors.ConfigError:
-      return self.ReadStoredConfig()
+      return stored.Completed(self.ReadStoredConfig(), like)
 
   def CopyDescription(self, to: 'RunDirectory') -> None:
     """Copies the config and the assets."""

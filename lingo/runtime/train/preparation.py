@@ -73,7 +73,7 @@ def _Inputs(run: Run) -> dict[str, Any]:
 
 
 def _CheckChanges(run: Run, before: run_directory.RunInfo, allow_changes: bool) -> None:
-  old = run.directory.ReadCompletedConfig()
+  old = run.directory.ReadCompletedConfig(run.config)
   new = stored.ToJson(run.config)
   harmless, serious = changes.ConfigChanges(old, new, run.PeriodicDatasets())
   for name in sorted(before.data.keys() & run.info.data.keys()):
