@@ -245,3 +245,14 @@ def test_run_json_records_the_parent_and_each_change(source, tmp_path, cli):
   )
   assert '2, 4, 6' in cli('train', f'--from={source}@5', f'--logdir={tmp_path}/c')[2]
   assert before == {f: f.read_bytes() for f in source.rglob('*') if f.is_file()}
+
+
+def test_a_run_from_before_normalization_brings_its_vocabulary(lm, tmp_path):
+  top, former = lm.logdir.parent, {'input.tokenizer.normalize': False}
+  old = toys.Trained(tmp_path / 'old', _QUICK | former, toys.Lm, datadir=top / 'corpus')
+  start = {
+    'task.train.warm_start.checkpoint': str(old.logdir),
+    'task.train.max_steps': 0,
+  }
+  new = toys.Trained(tmp_path / 'new', _QUICK | start, toys.Lm, datadir=top / 'other')
+  assert new.Evaluate() == old.Evaluate()

@@ -56,7 +56,9 @@ def BringAssets(model: live_model.LiveModel, folder: pathlib.Path) -> None:
 
 
 def _TokenizerSettings(stored_input: Any) -> dict[str, str]:
-  return {k: v for k, v in changes.Flatten(stored_input).items() if 'tokenizer' in k}
+  """`normalize` is left out: it is off in older runs, whose vocabularies still serve."""
+  leaves = changes.Flatten(stored_input).items()
+  return {k: v for k, v in leaves if 'tokenizer' in k and not k.endswith('.normalize')}
 
 
 def InitialWeights(model: live_model.LiveModel, folder: pathlib.Path) -> Tensors:
