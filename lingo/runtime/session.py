@@ -11,6 +11,7 @@ from typing import Any
 from lingo import errors, fs, startup
 from lingo.config import Params, sources
 from lingo.config import overrides as overrides_lib
+from lingo.core import arrays
 from lingo.runtime.evaluation import evaluator, reports
 from lingo.runtime.parallel import plan
 from lingo.runtime.parallel.workers import cluster, launcher
@@ -222,7 +223,10 @@ class Session:
       done = waiting[0 if take_all else -1]
       try:
         self.Restore(done)
-      except errors.UserError as e:  # The trainer may have deleted it since.
+      except errors.UserError as e:
+        is_deleted = done not in checkpoints.Steps(run.directory.train)
+        if not (is_deleted or isinstance(e, arrays.DamagedError)):
+          raise  # The next checkpoint would fail in the same way.
         _log.warning(f'Skipping step {done}. {e}')
         continue
       yield done

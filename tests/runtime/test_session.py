@@ -321,3 +321,10 @@ def test_tensorboard_tells_apart_runs_whose_folders_share_a_name(tmp_path):
     content = value.metadata.plugin_data.content
     groups.add(metadata.parse_session_start_info_plugin_data(content).group_name)
   assert len(groups) == 2
+
+
+def test_a_follower_that_cannot_load_the_weights_fails(tmp_path):
+  toys.Trained(tmp_path)
+  follower = lingo.Session(logdir=tmp_path, overrides={'WIDTH': 7})
+  with pytest.raises(errors.ConfigError, match='does not fit'):
+    list(follower.Follow())
