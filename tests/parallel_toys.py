@@ -6,7 +6,7 @@ import time
 import tensorflow as tf
 
 import toys
-from lingo import core, layers, model, optim
+from lingo import core, layers, model, optim, runtime
 from lingo.params.lm import text as lm_text
 from lingo.params.mt import text
 from lingo.runtime.storage import history
@@ -152,3 +152,16 @@ def Plan(**fields):
 def Last(logdir, dataset='train'):
   """The newest metrics of a data set."""
   return history.Latest(logdir / 'metrics.jsonl', after=0)[dataset]
+
+
+class SavesOnChief(runtime.Hook):
+  def AfterStep(self, training):
+    if training.is_chief and training.step == 2:
+      training.Save()
+
+
+class HookedLine(toys.Line):
+  def Task(self):
+    p = super().Task()
+    p.train.hooks = [SavesOnChief.Params()]
+    return p

@@ -35,6 +35,7 @@ class Training:
     self.latest: dict[str, dict[str, float]] = {}
     self._delivery: data.Delivery | None = None
     self._wants_stop = self._wants_save = False
+    self._best_step: int | None = None  # All workers agree on it, with no vote.
     self._is_whole = True  # Whether the position is one that a run can resume from.
 
   @property
@@ -71,7 +72,7 @@ class Training:
     self._wants_stop = True
 
   def Save(self) -> None:
-    """Asks for a checkpoint of this step. Among workers, the chief's request counts."""
+    """Asks for a checkpoint of this step. On a mesh of workers, it is of the next."""
     self._wants_save = True
 
   def Record(self, dataset: str, values: Mapping[str, Any]) -> None:

@@ -37,10 +37,12 @@ class Saving(Hook):
       0 < (self._p.save_interval_seconds or 0) < time.monotonic() - self._saved_at
     )
     wants_to, training._wants_save = training._wants_save, False
-    if model.shard:  # All take part, and their clocks differ.
-      is_overdue = training._team.Saves(is_overdue)
+    wants_to |= is_overdue
+    if model.shard:  # All take part, and their clocks and hooks may differ.
+      wants_to = training._team.Saves(wants_to)
     is_end = step in (model.stage.end, training.last_step)
-    if wants_to or is_overdue or is_end or IsDue(step, self._p.save_interval_steps):
+    is_best = training._best_step == step
+    if wants_to or is_best or is_end or IsDue(step, self._p.save_interval_steps):
       self._Save(training)
     if self._pending and self._pending.done():
       self._Wait()

@@ -55,7 +55,7 @@ class Scoring(Hook):
         )
     ranked = ranking.Scores(self.log.records)
     if step in ranked and min(ranked, key=ranked.__getitem__) == step:
-      training.Save()
+      training._best_step = step
 
   def _Score(self, training: Training, kind: str, dataset: str) -> dict[str, float]:
     scorer = self.EvaluatorOf(training._run, training._position)

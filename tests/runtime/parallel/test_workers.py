@@ -241,3 +241,10 @@ def test_a_failing_model_is_not_restarted(tmp_path, start):
   changes = {'input.poisoned_steps': [1, 2, 3, 4, 5]} | Plan(workers=2)
   log = Finish(start(tmp_path / 'run', changes, 'toys.Line'), 1)
   assert 'The input feature x is not finite' in log and 'Restarting' not in log
+
+
+def test_a_mesh_saves_when_the_chief_alone_asks(tmp_path, start):
+  logdir, flags = tmp_path / 'run', ('--workers=2', '--mesh=data:2')
+  log = Finish(start(logdir, {}, 'parallel_toys.HookedLine', *flags))
+  assert 'Restarting' not in log
+  assert checkpoints.Steps(logdir / 'train') == [3, 6]
