@@ -30,7 +30,7 @@ def StopIfOnlyDefining() -> None:
 
 class _Definitions(importlib.machinery.SourceFileLoader):
   """Loads a script. Without a `__main__` guard, what it does once it has defined its
-  classes is left out."""
+  classes, and set what they read, is left out."""
 
   def get_code(self, fullname: str) -> types.CodeType:
     tree = ast.parse(self.get_data(self.path), self.path)
@@ -41,13 +41,36 @@ class _Definitions(importlib.machinery.SourceFileLoader):
       definitions = [
         i for i, x in enumerate(tree.body) if _Holds(x, ast.ClassDef | ast.FunctionDef)
       ]
-      end = max(definitions, default=-1) + 1
+      read = {name for i in definitions for name in _Globals(tree.body[i])}
+      settings = [
+        i for i, x in enumerate(tree.body) if not _IsInert(x) and read & _Assigned(x)
+      ]
+      end = max([*definitions, *settings], default=-1) + 1
       tree.body[end:] = [x for x in tree.body[end:] if _IsInert(x)]
     return self.source_to_code(tree, self.path)
 
 
 def _Holds(statement: ast.AST, kind: Any) -> bool:
   return any(isinstance(node, kind) for node in ast.walk(statement))
+
+
+def _Globals(definition: ast.stmt) -> set[str]:
+  read = {x.id for x in ast.walk(definition) if isinstance(x, ast.Name)}
+  own = {x.arg for x in ast.walk(definition) if isinstance(x, ast.arg)}
+  return (read - own - _Assigned(definition, ast.Name)) | {
+    getattr(definition, 'name', '')
+  }
+
+
+def _Assigned(statement: ast.stmt, kind: Any = ast.expr) -> set[str]:
+  """The names in what it assigns to, as `a` is in `a = 1`, `a.b = 1` and `a[0] = 1`."""
+  return {
+    name.id
+    for target in ast.walk(statement)
+    if isinstance(target, kind) and isinstance(getattr(target, 'ctx', None), ast.Store)
+    for name in ast.walk(target)
+    if isinstance(name, ast.Name)
+  }
 
 
 def _IsInert(statement: ast.stmt) -> bool:

@@ -14,7 +14,8 @@ import tensorflow as tf
 
 import toys
 from lingo import fs, layers
-from lingo.config import names
+from lingo.config import names, sources
+from lingo.runtime.storage import assets
 
 
 @pytest.fixture(scope='module')
@@ -143,6 +144,22 @@ def test_opening_the_run_of_an_unguarded_script_does_not_run_it_again(tmp_path):
   scored = Python('-m', 'lingo', 'eval', '--logdir=run', '--json', cwd=tmp_path)
   assert json.loads(scored.stdout)['loss'] == pytest.approx(float(trained.stdout), 1e-5)
   assert (tmp_path / 'starts').read_text() == 'x'
+
+
+def test_an_unguarded_script_is_read_as_far_as_it_sets_what_its_classes_read(tmp_path):
+  (tmp_path / 'late.py').write_text(
+    'SCALE = 2\n'
+    'class A:\n  def F(self):\n    local = 1\n    return SCALE * A.size * local\n'
+    'SCALE *= 5\nA.size = len("abc")\nlocal = 1 / 0 * SCALE\n'
+  )
+  assert sources.ImportFile(tmp_path / 'late.py', was_main=True).A().F() == 30
+
+
+def test_two_vocabularies_cannot_pass_for_each_other(tmp_path):
+  for name in 'ab':
+    (tmp_path / name).write_text(name)
+  a, b = assets.Digests(tmp_path).values()
+  assert assets.Lacking({'a': b, 'b': a, 'c': a}, tmp_path) == ['a', 'b']
 
 
 def test_naming_a_file_that_trains_does_not_train(cli, tmp_path, monkeypatch):

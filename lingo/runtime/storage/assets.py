@@ -32,9 +32,13 @@ def TrainedWith(checkpoint: checkpoints.Checkpoint) -> dict[str, str]:
 
 
 def Lacking(wanted: Mapping[str, str], folder: pathlib.Path) -> list[str]:
-  """Returns the names of those digests that no file in `folder` has."""
-  present = set(Digests(folder).values()) if wanted else set()
-  return [name for name, digest in wanted.items() if digest not in present]
+  """Returns the names of those digests that `folder` lacks, under that name if it has it."""
+  present = Digests(folder) if wanted else {}
+  return [
+    name
+    for name, digest in wanted.items()
+    if digest not in ([present[name]] if name in present else present.values())
+  ]
 
 
 def Require(wanted: Mapping[str, str], folder: pathlib.Path, weights: object) -> None:
