@@ -2,7 +2,9 @@
 
 import difflib
 import errno
+import functools
 import importlib
+import logging
 import sys
 import traceback
 import types
@@ -72,6 +74,11 @@ def UserLine(error: BaseException) -> str:
     if package not in ('lingo', 'tensorflow', 'numpy', *sys.stdlib_module_names):
       where = f' ({frame.f_code.co_filename}:{line})'
   return where
+
+
+@functools.cache
+def NoticeOnce(message: str) -> None:
+  logging.getLogger('lingo').info(message)
 
 
 def RequireAtMost(name: str, value: float, most: int) -> None:

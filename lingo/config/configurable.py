@@ -1,9 +1,13 @@
 """The base of everything that is built from `Params`."""
 
+from collections.abc import Callable
 from typing import Any
 
 from lingo.config import names
 from lingo.config import params as params_lib
+
+# Each is given the class of every object that is made, and may refuse it.
+CLASS_CHECKS: list[Callable[[type], None]] = []
 
 
 class Configurable:
@@ -18,7 +22,9 @@ class Configurable:
     return params_lib.InstantiableParams(cls)
 
   def __init__(self, params: params_lib.InstantiableParams) -> None:
-    self._params = params.Copy()
+    for check in CLASS_CHECKS:
+      check(type(self))
+    self._params = params_lib.Params.Copy(params)  # Never frozen.
 
   @property
   def params(self) -> params_lib.InstantiableParams:

@@ -2,6 +2,8 @@
 
 import contextvars
 import dataclasses
+import functools
+import importlib
 import linecache
 import os
 import re
@@ -12,6 +14,12 @@ from typing import Any, NamedTuple
 from lingo import errors
 
 _THIS_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+@functools.cache
+def _BuiltInFolders() -> tuple[str, ...]:
+  packages = map(importlib.import_module, ('lingo', 'lingo.tasks'))
+  return tuple(os.path.join(folder, '') for p in packages for folder in p.__path__)
 
 
 class Builder(NamedTuple):
@@ -34,6 +42,10 @@ class Origin(NamedTuple):
   line: int = 0
   builder: Builder | None = None
   flag: str = ''
+
+  @property
+  def is_built_in(self) -> bool:
+    return self.file.startswith(_BuiltInFolders())
 
   @classmethod
   def OfCaller(cls, value: Any) -> 'Origin':

@@ -1,5 +1,6 @@
 """`Params`, the closed and documented tree of values that describes an experiment."""
 
+import contextlib
 import copy
 import inspect
 import re
@@ -36,9 +37,12 @@ class Params:
     self._CheckMutable()
     if not _NAME.fullmatch(name):
       raise errors.ConfigError(f'The key {name!r} does not match {_NAME.pattern}.')
-    if name in self._fields:
-      raise UnknownKeyError(f'The key {name!r} is already defined.')
     origin = fields.Origin.OfCaller(default_value)._replace(builder=None)
+    # A user's class may have had the key before lingo's base class gained it.
+    if (old := self._fields.get(name)) and (
+      origin.is_built_in or not old.history[0].is_built_in
+    ):
+      raise UnknownKeyError(f'The key {name!r} is already defined.')
     self._fields[name] = fields.Field(name, default_value, description, (origin,))
 
   def __getattr__(self, name: str) -> Any:
@@ -319,6 +323,9 @@ def ParseFor(
     return (
       current  # Also for a value whose text cannot be parsed, such as a function's.
     )
+  if isinstance(current, str) and type_name is None and value_text.startswith('['):
+    with contextlib.suppress(ValueError):  # A pattern, say, may be one or a list.
+      return text.Parse(value_text, 'list')
   return ParseLike(value_text, path, current, default, type_name)
 
 

@@ -86,7 +86,8 @@ def _IsInert(statement: ast.stmt) -> bool:
 def ImportFile(
   path: str | os.PathLike[str], was_main: bool = False
 ) -> types.ModuleType:
-  """Imports a file as a script would see it: with its folder on the module path.
+  """Imports a file as a script would see it: with its folder on the module path, and
+  that of any package around it.
 
   It never trains: the import ends where it calls `Session.Train`.
   """
@@ -100,6 +101,7 @@ def ImportFile(
       return sys.modules[name]
     name += '_'
   _AddToPath(file.parent)
+  _AddToPath(next(p for p in file.parents if not (p / '__init__.py').is_file()))
   loader = _Definitions(name, str(file)) if was_main else None
   spec = importlib.util.spec_from_file_location(name, file, loader=loader)
   if not spec or not spec.loader:

@@ -112,7 +112,7 @@ def _LoadParams(
     cls = FromJson(stored['cls'], resolve)
     made = cls.Params() if hasattr(cls, 'Params') else None
     params = made or params_lib.InstantiableParams(cls)
-  elif type(default) is params_lib.Params:
+  elif isinstance(default, params_lib.Params) and 'cls' not in default:
     params = default.Copy()
   else:
     params = params_lib.Params()

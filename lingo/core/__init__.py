@@ -15,10 +15,12 @@ from lingo.core.context import (
 )
 from lingo.core.initializers import WeightInit
 from lingo.core.nested_map import NestedMap
+from lingo.core.noise import WeightNoise
 from lingo.core.placement import Placed, PlaceLayer, PlacementOf
 from lingo.core.randomness import KeepMask, RandomUniform, StatelessSeed
 from lingo.core.selectors import SelectLayers, SelectWeights
 from lingo.core.shapes import ApplyPadding, GetShape, HasRank, HasShape, PadOrTrimTo
+from lingo.core.summaries import AddSummary
 from lingo.core.weights import SKIP_LP_REGULARIZATION, TABLE, Weight, WeightParams
 
 __all__ = [
@@ -26,6 +28,7 @@ __all__ = [
   'TABLE',
   'AddAuxLoss',
   'AddMetric',
+  'AddSummary',
   'ApplyPadding',
   'BaseLayer',
   'BuildModel',
@@ -51,6 +54,7 @@ __all__ = [
   'SumOverReplicas',
   'Weight',
   'WeightInit',
+  'WeightNoise',
   'WeightParams',
   'WriteNpArrays',
   'ops',

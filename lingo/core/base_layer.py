@@ -11,10 +11,11 @@ import tensorflow as tf
 from lingo import config, errors
 from lingo.config import params as params_lib
 from lingo.config import paths
-from lingo.core import building, context, initializers, intercept, weights
+from lingo.core import building, context, initializers, intercept, noise, weights
 from lingo.core.nested_map import NestedMap
 
 _MOST_IN_A_STACK = 2048
+_NO_NOISE = noise.WeightNoise()
 _INHERITED = (
   'dtype',
   'fprop_dtype',
@@ -22,6 +23,7 @@ _INHERITED = (
   'params_init',
   'is_inference',
   'skip_lp_regularization',
+  'vn',
 )
 
 
@@ -96,6 +98,7 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
     p.Define('params_init', initializers.Default(), 'The WeightInit of its weights.')
     p.Define('is_inference', None, 'Whether it always runs in evaluation mode.')
     p.Define('skip_lp_regularization', None, 'Whether L1 and L2 penalties skip it.')
+    p.Define('vn', noise.WeightNoise(), 'The noise on its weights in training.')
     return p
 
   @classmethod
@@ -109,7 +112,13 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
     super().__init__(params)
     if 'num_layers' in params and isinstance(params.num_layers, int):
       errors.RequireAtMost('num_layers', params.num_layers, _MOST_IN_A_STACK)
+    vn = getattr(self.params, 'vn', None)
+    noise.Check(vn)
+    self._site.build.has_noise |= noise.IsOn(vn, 'global_vn') or noise.IsOn(
+      vn, 'per_step_vn'
+    )
     self._children = NestedMap()
+    self._helpers = NestedMap()  # Children that are no layers, such as schedules.
     self._weights: dict[str, weights.Weight | str] = {}
     self.placements: dict[str, context.Placement] = {}
     self.call_wrappers: list[intercept.CallWrapper] = []
@@ -119,7 +128,7 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
     """Subclasses call `CreateVariable` here."""
 
   def __getattr__(self, name: str) -> Any:
-    children = self.__dict__.get('_children', {})
+    children = {**vars(self).get('_children', {}), **vars(self).get('_helpers', {})}
     if name in children:
       return children[name]
     if isinstance(
@@ -137,8 +146,12 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
   # Building.
 
   def CreateChild(self, name: str, params: config.InstantiableParams) -> None:
+    """A child that is no layer, such as a schedule or a tokenizer, has an empty theta."""
     self._CheckUnused(name)
-    self._children[name] = self._BuildChild(name, params)
+    if _IsHelper(params):
+      self._helpers[name] = params.Instantiate()
+    else:
+      self._children[name] = self._BuildChild(name, params)
 
   def CreateChildren(self, name: str, params: Any) -> None:
     """Creates a list or dict of children, nested to any depth."""
@@ -146,7 +159,10 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
     nested = NestedMap.FromNestedDict(
       {name: list(params) if isinstance(params, tuple) else params}
     )
-    self._children.update(nested.TransformWithKey(self._BuildChild))
+    if nested.Flatten() and all(map(_IsHelper, nested.Flatten())):
+      self._helpers.update(nested.Transform(lambda p: p.Instantiate()))
+    else:
+      self._children.update(nested.TransformWithKey(self._BuildChild))
 
   def CreateVariable(
     self, name: str, var_params: config.Params, trainable: bool = True
@@ -196,25 +212,30 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
   def _CheckUnused(self, name: str) -> None:
     if self._site.build.finished:
       raise errors.ConfigError(f'{name!r} is created after {self} was built.')
-    if name in self._children or name in self._weights:
+    if name in self._children or name in self._weights or name in self._helpers:
       raise errors.ConfigError(f'{self} already has a child or weight {name!r}.')
 
   def _BuildChild(self, key: str, params: config.InstantiableParams) -> 'BaseLayer':
-    if not isinstance(params, config.InstantiableParams):
-      raise errors.ConfigError(f'The child {key!r} needs Params, but got {params!r}.')
-    p = params.Copy()
-    fields = params_lib.FieldsOf(p)
-    for name in _INHERITED:
-      field, own = fields[name], self.params.Get(name)
-      untouched = not field.flag and repr(field.value) == repr(field.default)
-      if untouched and repr(own) != repr(field.value):
-        p.Set(**{name: own})
+    if not isinstance(params, config.InstantiableParams) or _IsHelper(params):
+      raise errors.ConfigError(
+        f'The child {key!r} needs the Params of a layer, but got {params!r}.'
+      )
+    p = Inherit(self.params, config.Params.Copy(params))
     p.name = p.name or key.replace('[', '_').replace(']', '').replace('.', '_')
     path, named = paths.Join(self.path, key), key not in self.UNNAMED_CHILDREN
+    scope = self._Scope()
+    if (
+      outer := self._child_variable_scope_override().get(key.partition('[')[0])
+    ) is not None:
+      scope = '/'.join(filter(None, [self._site.scope, *outer]))
     site = building.Site(
-      self._site.build, self, path, self._Scope(), named, self._site.rewrites
+      self._site.build, self, path, scope, named, self._site.rewrites
     )
     return building.BuildAt(site, p)
+
+  def _child_variable_scope_override(self) -> dict[str, list[str]]:
+    """By child, what stands for this layer's name in Lingvo-style variable names."""
+    return {}
 
   def _Scope(self) -> str:
     if self.UNNAMED or not self._site.named:
@@ -292,6 +313,7 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
   def MapWeights(self, fn: Callable[[weights.Weight], Any]) -> NestedMap:
     """Returns a theta that holds `fn(weight)` in the place of each weight."""
     theta = self._children.Transform(lambda child: child.MapWeights(fn))
+    theta.update(self._helpers.Transform(lambda _: NestedMap()))
     theta.update({name: fn(w) for name, w in self.OwnWeights().items()})
     return theta
 
@@ -360,6 +382,28 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
     """Runs after each training step has been committed; it may assign variables."""
     for child in self._children.Flatten():
       child.PostTrainingStepUpdate()
+
+
+def Inherit(parent: config.Params, child: Any) -> Any:
+  """Gives `child` the parent's value of each inherited field that it leaves alone."""
+  fields = params_lib.FieldsOf(child)
+  for name in (name for name in _INHERITED if name in fields):
+    field, own = fields[name], parent.Get(name)
+    if name == 'vn':  # Its default is edited in place, so only its values can tell.
+      is_unset, differs = field.value == _NO_NOISE, own != field.value
+    else:
+      is_unset, differs = (
+        repr(field.value) == repr(field.default),
+        repr(own) != repr(field.value),
+      )
+    if is_unset and differs and not field.flag:
+      child.Set(**{name: own.Copy() if isinstance(own, config.Params) else own})
+  return child
+
+
+def _IsHelper(params: Any) -> bool:
+  cls = params.cls if isinstance(params, config.InstantiableParams) else None
+  return isinstance(cls, type) and not issubclass(cls, BaseLayer)
 
 
 intercept.InterceptMethods(BaseLayer)

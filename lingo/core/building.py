@@ -48,12 +48,16 @@ class Build:
   Attributes:
     rewrites: Those of the root.
     nested: Those of child tasks, each with its task.
+    has_noise: Whether any layer's `vn` is on.
+    has_summaries: Whether any call so far has asked for a summary.
   """
 
   dry: bool = False
   rewrites: Sequence[Rewrite] = ()
   shared: dict[str, weights.Weight] = dataclasses.field(default_factory=dict)
   finished: bool = False
+  has_noise: bool = False
+  has_summaries: bool = False
   nested: list[tuple[Any, Rewrite]] = dataclasses.field(default_factory=list)
   replaced: dict[Any, Any] = dataclasses.field(
     default_factory=dict

@@ -46,6 +46,7 @@ class Context:
   side: Collects side outputs.
   layer: The layer whose method is running.
   theta: What that method was given.
+  graph: The graph in which it began.
   caller: The context from which it was called.
   counts: How often this call has entered each layer, and drawn random numbers.
   rows: Set when the batch is a slice of the global batch.
@@ -54,6 +55,7 @@ class Context:
   placement: Where the running call's ops belong.
   cut_graph: The graph being traced, if a pipeline is going to cut it by placement.
   in_pure_call: Whether this is inside a `PureCall`, through which no cut can go.
+  summaries: If they are wanted, the graph that can give them, and a list to collect them.
   """
 
   is_eval: bool = False
@@ -62,6 +64,7 @@ class Context:
   side: SideOutputs | None = None
   layer: Any = None
   theta: Any = None
+  graph: Any = None
   caller: 'Context | None' = None
   counts: collections.Counter[Any] = dataclasses.field(
     default_factory=collections.Counter
@@ -72,6 +75,7 @@ class Context:
   placement: Placement = dataclasses.field(default_factory=Placement)
   cut_graph: Any = None
   in_pure_call: bool = False
+  summaries: tuple[tf.Graph, list[Any]] | None = None
 
   def Opened(self, seed: int | None) -> 'Context':
     """Returns this context with a new key and no side outputs yet."""
@@ -97,7 +101,13 @@ class Context:
       key = key.Fold(f'call {self.counts[layer.path]}')
     self.counts[layer.path] += 1
     return dataclasses.replace(
-      self, key=key, layer=layer, theta=theta, caller=self, counts=collections.Counter()
+      self,
+      key=key,
+      layer=layer,
+      theta=theta,
+      graph=tf.compat.v1.get_default_graph(),
+      caller=self,
+      counts=collections.Counter(),
     )
 
 
@@ -148,9 +158,16 @@ def CallContext(
     yield inner.side
 
 
-@functools.cache
 def GetOrCreateGlobalStepVar() -> tf.Variable:
-  """The step that counts outside any context. A `Session` keeps its own."""
+  """The step that counts outside any context. A `Session` and a `tf.Graph` have their own."""
+  if tf.compat.v1.executing_eagerly_outside_functions():
+    return _EagerStep()
+  with tf.init_scope():
+    return tf.compat.v1.train.get_or_create_global_step()
+
+
+@functools.cache
+def _EagerStep() -> tf.Variable:
   with tf.init_scope():
     return tf.Variable(0, dtype=tf.int64, trainable=False, name='global_step')
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
-from lingo.core import context, ops, placement
+from lingo.core import context, noise, ops, placement
 
 _LAYER_ATTRIBUTE = 'lingo_layer'
 
@@ -57,6 +57,9 @@ def Intercepted(method: Callable[..., Any]) -> Callable[..., Any]:
     try:
       entered = context.Using(outer.Entered(layer, theta))
       with entered, placed, tf.name_scope(_Scope(layer)):
+        if layer._site.build.has_noise:
+          theta = theta if outer.layer else noise.ForTheStep(layer, theta)
+          theta = noise.ForTheCall(layer, theta)
         return _Chain(layer, method)(theta, *args, **kwargs)
     except Exception as e:
       Blame(e, layer)

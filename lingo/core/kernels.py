@@ -58,7 +58,7 @@ def CrossEntropy(logits: tf.Tensor, ids: tf.Tensor, smoothing: float) -> tf.Tens
       loss -= smoothing * tf.reduce_mean(logits, 1)
 
     def Gradient(dy: tf.Tensor) -> tf.Tensor:
-      is_label = tf.range(classes) == ids[:, None]
+      is_label = tf.equal(tf.range(classes), ids[:, None])
       labels = tf.where(is_label, 1 - smoothing, 0.0) + smoothing / classes
       return exps * (dy * (share + smoothing) / total)[:, None] - labels * dy[:, None]
 

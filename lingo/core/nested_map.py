@@ -44,6 +44,9 @@ class NestedMap(dict[str, Any]):
   def copy(self) -> 'NestedMap':
     return NestedMap(self)
 
+  def __deepcopy__(self, memo: object) -> 'NestedMap':
+    return self.DeepCopy()
+
   def DeepCopy(self) -> 'NestedMap':
     """Copies the structure and shares the leaves."""
     return self.Transform(lambda value: value)

@@ -97,6 +97,7 @@ class PureCall:
       rows=rows,
       side=side,
       theta=theta,
+      graph=tf.compat.v1.get_default_graph(),
       counts=self._counts.copy(),
       in_pure_call=True,
     )

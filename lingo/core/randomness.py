@@ -8,7 +8,7 @@ import tensorflow as tf
 from lingo.core import context, keys, shapes
 
 
-def _NextKey() -> keys.Key:
+def NextKey() -> keys.Key:
   current = context.Current()
   if current.key is None:
     current = current.Opened(None)
@@ -19,7 +19,7 @@ def _NextKey() -> keys.Key:
 
 def StatelessSeed() -> tf.Tensor:
   """A new seed for one of the `tf.random.stateless_*` ops."""
-  return tf.cast(tf.stack(_NextKey().Words()), tf.int64)
+  return tf.cast(tf.stack(NextKey().Words()), tf.int64)
 
 
 def RandomBits(shape: Sequence[Any], per_example: bool = True) -> tf.Tensor:
@@ -32,7 +32,7 @@ def RandomBits(shape: Sequence[Any], per_example: bool = True) -> tf.Tensor:
     per_example: Whether the first axis runs over the batch. Elements are then indexed
       by their place in the global batch, so splitting a batch changes nothing.
   """
-  first, second = _NextKey().Words()
+  first, second = NextKey().Words()
   *outer, width = list(shape) or [1]
   height = shapes.Product(outer)
   rows = context.Current().rows

@@ -8,7 +8,9 @@ import tensorflow as tf
 from lingo import config, core, errors
 from lingo.core import NestedMap, ops
 
-_SIGNATURE = re.compile(r'\s*((?:\w+\s*,\s*)*\w+)?\s*->\s*((?:\w+\s*,\s*)*\w+)\s*')
+_NAME = r'\w+(?:\.\w+)*'
+_NAMES = rf'(?:{_NAME}\s*,\s*)*{_NAME}'
+_SIGNATURE = re.compile(rf'\s*({_NAMES})?\s*->\s*({_NAMES})\s*')
 
 
 def _AsTuple(result: Any) -> tuple[Any, ...]:
@@ -95,7 +97,7 @@ class SharedLayer(SequentialLayer):
 
 
 class GraphLayer(_Composite):
-  """Wires layers together by the names of tensors."""
+  """Wires layers together by the names of tensors. `a.b` is a field of a NestedMap."""
 
   MIXES_DTYPES = True
 
@@ -114,35 +116,49 @@ class GraphLayer(_Composite):
     self._wiring = [_Parse(signature) for signature in params.wiring]
     if len(self._wiring) != len(self.sub):
       raise errors.ConfigError('A graph needs one item of `wiring` for each of `sub`.')
-    known = set(self._inputs)
+    known = set(map(_Root, self._inputs))
     for reads, writes in [*self._wiring, (self._outputs, [])]:
-      for name in set(reads) - known:
+      for name in set(map(_Root, reads)) - known:
         raise errors.ConfigError(
           f'Nothing has made {name!r} yet.{errors.Suggest(name, known)}'
         )
-      known.update(writes)
+      known.update(map(_Root, writes))
 
   def FProp(self, theta: NestedMap, *inputs: Any) -> Any:
-    values = _Named(self._inputs, inputs)
+    values: dict[str, Any] = {}
+    _Store(values, self._inputs, inputs)
     for layer, layer_theta, (reads, writes) in zip(
       self.sub, theta.sub, self._wiring, strict=True
     ):
-      values |= _Named(
-        writes, _AsTuple(layer.FProp(layer_theta, *(values[k] for k in reads)))
-      )
-    return _AsResult(tuple(values[name] for name in self._outputs))
+      _Store(values, writes, _AsTuple(layer.FProp(layer_theta, *_Load(values, reads))))
+    return _AsResult(_Load(values, self._outputs))
 
 
 def _Parse(signature: str) -> tuple[list[str], list[str]]:
   if not (match := _SIGNATURE.fullmatch(signature)):
     raise errors.ConfigError(f"{signature!r} is not a signature like 'a, b -> c'.")
-  return re.findall(r'\w+', match[1] or ''), re.findall(r'\w+', match[2])
+  return re.findall(_NAME, match[1] or ''), re.findall(_NAME, match[2])
 
 
-def _Named(names: list[str], values: tuple[Any, ...]) -> dict[str, Any]:
-  if len(names) != len(values):
-    raise ValueError(f'Got {len(values)} values for the names {names}.')
-  return dict(zip(names, values, strict=True))
+def _Root(name: str) -> str:
+  return name.partition('.')[0]
+
+
+def _Load(values: dict[str, Any], names: list[str]) -> tuple[Any, ...]:
+  parts = (name.partition('.') for name in names)
+  return tuple(values[k].GetItem(rest) if rest else values[k] for k, _, rest in parts)
+
+
+def _Store(values: dict[str, Any], names: list[str], new: tuple[Any, ...]) -> None:
+  if len(names) != len(new):
+    raise ValueError(f'Got {len(new)} values for the names {names}.')
+  for name, value in zip(names, new, strict=True):
+    root, _, rest = name.partition('.')
+    if rest:  # In a copy, since the map may be the caller's.
+      values[root] = values.get(root, NestedMap()).DeepCopy()
+      values[root].Set(rest, value)
+    else:
+      values[root] = value
 
 
 class FnLayer(core.BaseLayer):

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from lingo import config, core, errors
+from lingo.config import names
 from lingo.core import NestedMap, context
 from lingo.model import settings
 
@@ -22,6 +23,13 @@ _ELSEWHERE = {
   'loss': _COMPUTED,
   'eval_metrics': _COMPUTED,
 }
+
+
+class Decoded(NamedTuple):
+  """The text file of a data set's outputs, and their key-value pairs."""
+
+  decode_out_path: str
+  decode_out: list[tuple[Any, Any]]
 
 
 class BaseTask(core.BaseLayer):
@@ -57,7 +65,7 @@ class BaseTask(core.BaseLayer):
     super().__init__(params)
     settings.Check(self.params)
     self._assets = config.AssetsDir()
-    if hasattr(type(self), 'BProp'):
+    if not names.IsBuiltIn(getattr(type(self), 'BProp', BaseTask).__module__):
       raise errors.ConfigError(
         f'{type(self).__name__} defines BProp, which lingo never calls. {_TRAINS}'
       )
@@ -84,6 +92,14 @@ class BaseTask(core.BaseLayer):
   def CheckInput(self, name: str, source: Any) -> None:
     """Before training, warns of or refuses the examples of an input that it cannot use."""
 
+  def AdjustGradients(self, vars_gradients: NestedMap) -> NestedMap:
+    """Changes the `VarGrad` of each trained weight, before clipping."""
+    return vars_gradients
+
+  def Hooks(self) -> Sequence[Any]:
+    """Returns the `lingo.runtime.Hook`s that training this task needs."""
+    return ()
+
   def DerivedMetrics(self, means: Mapping[str, float]) -> dict[str, float]:
     """Returns metrics that are functions of whole means, as perplexity is of a loss."""
     return {}
@@ -101,6 +117,9 @@ class BaseTask(core.BaseLayer):
   ) -> Iterable[tuple[Any, Any]] | None:
     """Updates the metrics from one batch of arrays; returns key-value pairs to save."""
     return None
+
+  def DecodeFinalize(self, decode_finalize_args: Decoded) -> None:
+    """Runs once a data set's outputs are written."""
 
   def Inference(self) -> Mapping[str, Any]:
     """Returns a `Subgraph`, or Lingvo's `(fetches, feeds)`, for each signature."""

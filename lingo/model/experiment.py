@@ -12,6 +12,8 @@ from lingo.config import params as params_lib
 from lingo.model.base_task import BaseTask
 from lingo.rewrites import shorthands
 
+NO_PROGRAMS = 'Not needed by lingo, and so ignored: ProgramSchedule. Set task.eval.'
+
 
 class DatasetError(errors.UserError, ValueError):
   """A name that is none of an experiment's data sets."""
@@ -99,6 +101,8 @@ def ResolveExperiment(
   experiment = cls()
   experiment.datadir = None if datadir is None else os.path.abspath(datadir)
   overrides_lib.SetAttributes(experiment, overrides)
+  if hasattr(experiment, 'ProgramSchedule'):
+    errors.NoticeOnce(NO_PROGRAMS)
   p = experiment.Model()
   if not (
     isinstance(p.task, config.InstantiableParams) and issubclass(p.task.cls, BaseTask)

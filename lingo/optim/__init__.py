@@ -2,6 +2,11 @@
 
 from lingo.optim.adafactor import Adafactor
 from lingo.optim.base import Optimizer, VarGrad, Workers
+from lingo.optim.combined_schedules import (
+  CombinedMinimumSchedule,
+  CycleSchedule,
+  PiecewiseSchedule,
+)
 from lingo.optim.composite import CompositeOptimizer
 from lingo.optim.elementwise import SGD, Adagrad, Adam, AdamW, Momentum, RMSProp
 from lingo.optim.learner import Learner, UpdateResult
@@ -17,6 +22,9 @@ from lingo.optim.schedules import (
   LinearRampupExponentialDecay,
   LinearSchedule,
   PiecewiseConstantSchedule,
+  PolynomialSchedule,
+  SqrtDecay,
+  StepwiseExponentialSchedule,
   TransformerSchedule,
   WarmupCosineSchedule,
   WarmupHoldDecaySchedule,
@@ -30,10 +38,12 @@ __all__ = [
   'Adam',
   'AdamW',
   'BaseSchedule',
+  'CombinedMinimumSchedule',
   'CompositeOptimizer',
   'Constant',
   'ContinuousSchedule',
   'CosineSchedule',
+  'CycleSchedule',
   'DistributedShampoo',
   'ExponentialSchedule',
   'Learner',
@@ -45,7 +55,11 @@ __all__ = [
   'Optimizer',
   'PartitionConfig',
   'PiecewiseConstantSchedule',
+  'PiecewiseSchedule',
+  'PolynomialSchedule',
   'RMSProp',
+  'SqrtDecay',
+  'StepwiseExponentialSchedule',
   'TensorPartitioner',
   'TransformerSchedule',
   'UpdateResult',

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -76,6 +76,12 @@ class Optimizer(Configurable):
   One that looks at several at once overrides `Update`.
   """
 
+  @classmethod
+  def Params(cls) -> InstantiableParams:
+    p = super().Params()
+    p.Define('name', '', 'A label, for the reader of a config.')
+    return p
+
   def __init__(self, params: InstantiableParams) -> None:
     super().__init__(params)
     self.weights: dict[str, core.Weight] = {}
@@ -129,8 +135,11 @@ class Optimizer(Configurable):
       )
     return new_values, new_state
 
-  def Apply(self, lr: tf.Tensor | float, var_grad: core.NestedMap) -> None:
-    """Updates a NestedMap of `VarGrad` in place, keeping the state in this object."""
+  def Apply(self, lr: tf.Tensor | float, var_grad: core.NestedMap) -> Any:
+    """Updates a NestedMap of `VarGrad` in place, keeping the state in this object.
+
+    In a graph, it returns the op that does so.
+    """
     given = dict(var_grad.FlattenItems())
     weights = variables.Describe({path: vg.var for path, vg in given.items()})
     if self._store is None:
@@ -151,9 +160,9 @@ class Optimizer(Configurable):
     values, state = self.Update(
       values, grads, self._store.Read(), tf.cast(lr, tf.float32)
     )
-    for path, (variable, _) in pairs.items():
-      variable.assign(tf.cast(values[path], variable.dtype))
-    self._store.Write({path: state[path] for path in pairs})
+    with tf.control_dependencies(tf.nest.flatten([values, state])):
+      moves = [v.assign(tf.cast(values[k], v.dtype)) for k, (v, _) in pairs.items()]
+      return tf.group(moves, self._store.Write({path: state[path] for path in pairs}))
 
   def _InitSlots(self, weight: core.Weight, value: tf.Tensor) -> Slots:
     return {}

@@ -70,12 +70,14 @@ class CompositeOptimizer(base.Optimizer):
   ) -> tuple[Tensors, State]:
     new_values: Tensors = {}
     new_state: State = {}
-    scales = [*(g.lr_scale for g in self.params.groups), 1.0]
-    for part, scale in zip(self._parts, scales, strict=True):
-      part_values, part_state = part.Update(values, grads, state, lr * scale, active)
+    for part, rate in zip(self._parts, self._Rates(lr), strict=True):
+      part_values, part_state = part.Update(values, grads, state, rate, active)
       new_values |= part_values
       new_state |= part_state
     return new_values, new_state
+
+  def _Rates(self, lr: tf.Tensor) -> list[tf.Tensor]:
+    return [*(lr * g.lr_scale for g in self.params.groups), lr]
 
 
 class MatrixOptimizer(base.DecayingOptimizer):

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -55,6 +55,33 @@ def _Masked(active: Mapping[str, tf.Tensor], path: str, x: tf.Tensor) -> tf.Tens
   return tf.where(active[path], x, 0.0) if path in active else x
 
 
+def Adjuster(
+  adjust: Callable[[core.NestedMap], Any],
+  vmap: core.NestedMap,
+  weights: Sequence[core.Weight],
+) -> Callable[[Tensors], Tensors]:
+  """Turns a function of `VarGrad`s, nested as `vmap` is, into one of gradients by path.
+
+  Each of `weights` has its `variable` in `vmap`. One that `adjust` drops gets zeros.
+  """
+
+  def Adjusted(grads: Tensors) -> Tensors:
+    paths = {id(w.variable): w.path for w in weights}
+    unseen = dict(paths)  # A shared weight is given once.
+    given = vmap.Filter(lambda v: unseen.pop(id(v), None))
+    pairs = adjust(
+      given.Transform(lambda v: base.VarGrad(v, grads[paths[id(v)]]))
+    ).Flatten()
+    if not all(id(variable) in paths for variable, _ in pairs):
+      raise ConfigError(
+        'AdjustGradients must return each gradient with the `var` that it had.'
+      )
+    found = {paths[id(v)]: variables.Dense(g) for v, g in pairs if g is not None}
+    return {k: found[k] if k in found else tf.zeros_like(g) for k, g in grads.items()}
+
+  return Adjusted
+
+
 class Learner(Configurable):
   """Minimises one loss over a set of weights."""
 
@@ -103,7 +130,7 @@ class Learner(Configurable):
 
   def LearningRate(self, step: tf.Tensor | int | None = None) -> tf.Tensor:
     """Returns the rate at `step`, which defaults to the global step."""
-    return self.params.learning_rate * self.lr_schedule.Value(step)
+    return self.params.learning_rate * schedules.ValueAt(self.lr_schedule, step)
 
   def Bind(self, weights: Sequence[core.Weight]) -> None:
     """Chooses `self.weights`, those to train, from all the weights of a model."""
@@ -127,6 +154,7 @@ class Learner(Configurable):
     step: tf.Tensor | int,
     active: Mapping[str, tf.Tensor] | None = None,
     commit_if: tf.Tensor | bool | None = None,
+    adjust: Callable[[Tensors], Tensors] | None = None,
   ) -> UpdateResult:
     """Returns the result of one step, and changes nothing.
 
@@ -139,6 +167,7 @@ class Learner(Configurable):
         state, and is left out of the norms.
       commit_if: If given, the old values and state come back unless both this bool
         scalar and `finite` hold. That is faster than selecting them afterwards.
+      adjust: Changes the gradients, after L1 and L2 terms and before clipping.
     """
     active = active or {}
     slots: base.State = {w.path: {} for w in self._Bound()} | ByWeight(state)
@@ -146,9 +175,9 @@ class Learner(Configurable):
     exact = {k: tf.cast(masters.get(k, values[k]), tf.float32) for k in slots}
 
     regularized, metrics = self._Regularize(exact, grads, active)
-    clipped, clip_metrics, finite = self._Clip(regularized, active)
+    clipped, clip_metrics, finite = self._Clip((adjust or dict)(regularized), active)
     squares = [_Masked(active, k, _SumOfSquares(x)) for k, x in exact.items()]
-    schedule = self.lr_schedule.Value(step)
+    schedule = schedules.ValueAt(self.lr_schedule, step)
     lr = self.params.learning_rate * schedule
     metrics |= clip_metrics
     metrics['var_norm/all'] = tf.sqrt(tf.add_n(squares))
@@ -171,7 +200,11 @@ class Learner(Configurable):
     return vmap.Filter(lambda variable: id(variable) in kept)
 
   def Apply(
-    self, metrics: Mapping[str, Any], vmap: core.NestedMap
+    self,
+    metrics: Mapping[str, Any],
+    vmap: core.NestedMap,
+    *,
+    gradient_adjuster: Any = None,
   ) -> tuple[list[tf.Tensor], tf.Operation, dict[str, tuple[tf.Tensor, tf.Tensor]]]:
     """Takes a step in place, inside the `tf.function` that computed `metrics`.
 
@@ -202,9 +235,11 @@ class Learner(Configurable):
         grad, active[path] = tf.zeros_like(value), tf.constant(False)
       grads[path] = variables.Dense(grad)
     step = core.GetGlobalStep()
-    new = self.Update(values, grads, self._store.Read(), step, active, commit_if=True)
-    self._store.Write(new.state)
-    op = tf.group(*(w.variable.assign(new.values[w.path]) for w in self.weights))
+    adjust = gradient_adjuster and Adjuster(gradient_adjuster, vmap, self.weights)
+    new = self.Update(values, grads, self._store.Read(), step, active, True, adjust)
+    with tf.control_dependencies(tf.nest.flatten([new.values, new.state, new.metrics])):
+      moves = [w.variable.assign(new.values[w.path]) for w in self.weights]
+      op = tf.group(moves, self._store.Write(new.state))
     return [loss], op, {k: (x, tf.ones([])) for k, x in new.metrics.items()}
 
   def _Bound(self) -> list[core.Weight]:

@@ -1,5 +1,6 @@
 """Learning-rate schedules: the rate is `learning_rate` times a schedule's value."""
 
+import inspect
 import itertools
 import math
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from lingo import core
 from lingo.config import Configurable, InstantiableParams
+from lingo.core import context
 from lingo.errors import ConfigError
 
 Point = Sequence[float]  # (step, value)
@@ -35,7 +37,13 @@ def _Cosine(step: tf.Tensor, start: Point, limit: Point) -> tf.Tensor:
 
 
 class BaseSchedule(Configurable):
-  """A pure function of the step. A subclass implements `_Value`."""
+  """A pure function of the step. A subclass implements `_Value`, or `Value`."""
+
+  @classmethod
+  def Params(cls) -> InstantiableParams:
+    p = super().Params()
+    p.Define('name', '', 'A label, for the reader of a config.')
+    return p
 
   def __init__(self, params: InstantiableParams) -> None:
     super().__init__(params)
@@ -43,10 +51,11 @@ class BaseSchedule(Configurable):
 
   def Value(self, step: tf.Tensor | int | None = None) -> tf.Tensor:
     """Returns the float32 value at `step`, which defaults to the global step."""
-    if step is None:
-      step = core.GetGlobalStep()
     # float32 cannot tell steps apart beyond 2**24.
-    return tf.cast(self._Value(tf.cast(step, tf.float64)), tf.float32)
+    return tf.cast(self._Value(tf.cast(self.GetStep(step), tf.float64)), tf.float32)
+
+  def GetStep(self, step: tf.Tensor | int | None = None) -> tf.Tensor | int:
+    return core.GetGlobalStep() if step is None else step
 
   def _Value(self, step: tf.Tensor) -> tf.Tensor:
     """Returns the value at a float64 step."""
@@ -59,6 +68,17 @@ class BaseSchedule(Configurable):
     if not holds:
       got = ', '.join(f'{f}={self.params.Get(f)!r}' for f in fields)
       raise ConfigError(f'{type(self).__name__} needs {rule}, but has {got}.')
+
+  def _RequirePositive(self, *fields: str) -> None:
+    for field in fields:
+      self._Require((self.params.Get(field) or 0) > 0, 'a positive value', field)
+
+
+def ValueAt(schedule: BaseSchedule, step: tf.Tensor | int | None) -> tf.Tensor:
+  """Also serves a schedule whose `Value` takes no step, and reads the global one."""
+  takes_step = bool(inspect.signature(schedule.Value).parameters)
+  with context.Changed(step=core.GetGlobalStep() if step is None else step):
+    return tf.cast(schedule.Value(*[step] * takes_step), tf.float32)
 
 
 class Constant(BaseSchedule):
@@ -118,6 +138,65 @@ class LinearSchedule(BaseSchedule):
     return _Line(step, self.params.start, self.params.limit)
 
 
+class PolynomialSchedule(LinearSchedule):
+  """A power curve between two points, flat outside them."""
+
+  @classmethod
+  def Params(cls) -> InstantiableParams:
+    p = super().Params()
+    p.Define('power', 1, 'The exponent.')
+    p.Define('origin', 'start', "The curve's vertex: 'start' or 'limit'.")
+    return p
+
+  def _Validate(self) -> None:
+    super()._Validate()
+    self._Require(self.params.origin in ('start', 'limit'), 'one of its ends', 'origin')
+
+  def _Value(self, step: tf.Tensor) -> tf.Tensor:
+    p = self.params
+    done = _Progress(step, p.start[0], p.limit[0])
+    share = done**p.power if p.origin == 'start' else 1 - (1 - done) ** p.power
+    return p.start[1] + (p.limit[1] - p.start[1]) * share
+
+
+class StepwiseExponentialSchedule(BaseSchedule):
+  """Starts at 1, and falls by a factor at regular steps."""
+
+  @classmethod
+  def Params(cls) -> InstantiableParams:
+    p = super().Params()
+    p.Define('decay', 0.99, 'The factor.')
+    p.Define('num_steps_per_decay', 1000, 'Steps from one fall to the next.')
+    return p
+
+  def _Validate(self) -> None:
+    self._RequirePositive('num_steps_per_decay')
+
+  def _Value(self, step: tf.Tensor) -> tf.Tensor:
+    return self.params.decay ** tf.floor(step / self.params.num_steps_per_decay)
+
+
+class SqrtDecay(BaseSchedule):
+  """Holds, and then falls with the inverse square root of the step, as in T5."""
+
+  @classmethod
+  def Params(cls) -> InstantiableParams:
+    p = super().Params()
+    p.Define(
+      'warmup_steps', 10000, 'For how many steps after `offset` the value holds.'
+    )
+    p.Define('multiplier', 1.0, 'Scales the value.')
+    p.Define('offset', 0.0, 'Is taken from the step.')
+    return p
+
+  def _Validate(self) -> None:
+    self._RequirePositive('warmup_steps')
+
+  def _Value(self, step: tf.Tensor) -> tf.Tensor:
+    p = self.params
+    return p.multiplier * tf.math.rsqrt(tf.maximum(step - p.offset, p.warmup_steps))
+
+
 class ExponentialSchedule(LinearSchedule):
   """A line in log value between two points, flat outside them."""
 
@@ -164,6 +243,8 @@ class CosineSchedule(BaseSchedule):
     p.Define('initial_value', 1.0, 'The value at the top of the cosine.')
     p.Define('final_value', 0.0, 'The value from `total_steps` on.')
     p.Define('total_steps', 0, 'The step at which the decay ends.')
+    p.Define('cyclical', False, 'Whether it starts again after `total_steps`.')
+    p.Define('half_cycle', True, 'If not, a cycle climbs back in as many steps.')
     return p
 
   def _Validate(self) -> None:
@@ -171,6 +252,10 @@ class CosineSchedule(BaseSchedule):
 
   def _Value(self, step: tf.Tensor) -> tf.Tensor:
     p = self.params
+    if p.cyclical and p.half_cycle:
+      step %= p.total_steps
+    elif p.cyclical:
+      step = p.total_steps - tf.abs(step % (2 * p.total_steps) - p.total_steps)
     return _Cosine(step, (0, p.initial_value), (p.total_steps, p.final_value))
 
 
@@ -195,7 +280,7 @@ class WarmupCosineSchedule(CosineSchedule):
 
   @classmethod
   def Params(cls) -> InstantiableParams:
-    p = super().Params()
+    p = super().Params().Delete('cyclical', 'half_cycle')
     p.Define('warmup_steps', 0, 'The step at which `initial_value` is reached.')
     return p
 
@@ -257,18 +342,23 @@ class TransformerSchedule(BaseSchedule):
     p.Define('model_dim', 512, 'The value is scaled by its inverse square root.')
     p.Define('worker_replicas', 1, 'Multiplies `warmup_steps`.')
     p.Define('decay_end', None, 'If set, the step after which the value holds.')
+    p.Define('decay_factor', -0.5, 'The power of the step in the decay.')
+    p.Define('start_step', 0, 'Is added to the step in the decay, not in the warm-up.')
+    p.Define('cyclical_step', None, 'If set, it starts again after so many steps.')
     return p
 
   def _Validate(self) -> None:
-    for field in ('warmup_steps', 'model_dim', 'worker_replicas'):
-      self._Require(self.params.Get(field) > 0, 'a positive value', field)
+    self._RequirePositive('warmup_steps', 'model_dim', 'worker_replicas')
 
   def _Value(self, step: tf.Tensor) -> tf.Tensor:
     p = self.params
+    if p.cyclical_step:
+      step %= p.cyclical_step
     if p.decay_end is not None:
       step = tf.minimum(step, p.decay_end)
-    warmup = (step + 1) * (p.warmup_steps * p.worker_replicas) ** -1.5
-    return p.model_dim**-0.5 * tf.minimum(warmup, tf.math.rsqrt(step + 1))
+    warmup = (step + 1) * (p.warmup_steps * p.worker_replicas) ** (p.decay_factor - 1)
+    decay = tf.math.rsqrt(step + p.start_step + 1) ** (-2 * p.decay_factor)
+    return p.model_dim**-0.5 * tf.minimum(warmup, decay)
 
 
 class LinearRampupExponentialDecay(BaseSchedule):

@@ -48,7 +48,9 @@ class StateStore:
   def Read(self) -> dict[str, Any]:
     return tf.nest.map_structure(tf.convert_to_tensor, self._variables)
 
-  def Write(self, state: Mapping[str, Any]) -> None:
+  def Write(self, state: Mapping[str, Any]) -> list[Any]:
     """Assigns the entries that `state` has, and leaves the others."""
-    for key, entry in state.items():
-      tf.nest.map_structure(lambda v, x: v.assign(x), self._variables[key], entry)
+    written = {key: self._variables[key] for key in state}
+    return tf.nest.flatten(
+      tf.nest.map_structure(lambda v, x: v.assign(x), written, dict(state))
+    )

@@ -19,7 +19,8 @@ class TestCase(tf.test.TestCase):
 
   def setUp(self) -> None:
     super().setUp()
-    core.GetOrCreateGlobalStepVar().assign(0)
+    if tf.executing_eagerly():
+      core.GetOrCreateGlobalStepVar().assign(0)
 
   def SetEval(self, mode: bool) -> contextlib.AbstractContextManager[Any]:
     """Turns evaluation mode on or off for a `with` block."""

@@ -2,7 +2,6 @@
 
 import dataclasses
 import difflib
-import importlib
 import inspect
 import math
 import os
@@ -31,11 +30,6 @@ _MOST_PARAMETERS = 20_000_000
 _ROWS, _STEPS = 4, 4
 _LOSS_TOLERANCE = 5e-4
 _MOST_LINES_SHOWN = 30
-_LINGO = tuple(
-  os.path.join(folder, '')
-  for name in ('lingo', 'lingo.tasks')
-  for folder in importlib.import_module(name).__path__
-)
 
 Sections = dict[str, list[str]]
 
@@ -127,7 +121,7 @@ def _LessNewFields(p: config.Params, golden: list[str]) -> list[str]:
   owners, gained = {key.rpartition('.')[0] for key in known}, set()
   for path, field in params_lib.AllFields(p):  # Parents come first.
     listed = known & {path, re.sub(r'^datasets\.\w+', 'input', path)}
-    is_default = len(field.history) == 1 and field.history[0].file.startswith(_LINGO)
+    is_default = len(field.history) == 1 and field.history[0].is_built_in
     if is_default and not listed and path.rpartition('.')[0] in owners:
       gained.add(path)
       owners.add(path)

@@ -6,6 +6,22 @@ import tensorflow as tf
 from lingo import config, core, errors
 
 
+def Buckets(num_buckets: int, max_distance: int, bidirectional: bool) -> np.ndarray:
+  """The bucket of each query less key, from `-max_distance` to `max_distance`."""
+  count = num_buckets // (1 + bidirectional)
+  exact = count // 2
+  if not 0 < exact < max_distance:
+    raise errors.ConfigError(
+      f'{num_buckets} buckets are too few, or too many for max_distance {max_distance}.'
+    )
+  offsets = np.arange(-max_distance, max_distance + 1)
+  distance = np.abs(offsets) if bidirectional else np.maximum(offsets, 0)
+  growth = np.log(np.maximum(distance, exact) / exact) / np.log(max_distance / exact)
+  far = np.minimum(exact + (growth * (count - exact) + 1e-9).astype(int), count - 1)
+  later = count * (offsets < 0) * bidirectional
+  return (np.where(distance < exact, distance, far) + later).astype(np.int32)
+
+
 class RelativeBiasLayer(core.BaseLayer):
   """T5's buckets: half are single distances, and the rest widen geometrically."""
 
@@ -23,20 +39,7 @@ class RelativeBiasLayer(core.BaseLayer):
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
     p = self.params
-    count = p.num_buckets // (1 + p.bidirectional)
-    exact = count // 2
-    if not 0 < exact < p.max_distance:
-      raise errors.ConfigError(
-        f'{p.num_buckets} buckets are too few, or too many for max_distance {p.max_distance}.'
-      )
-    offsets = np.arange(-p.max_distance, p.max_distance + 1)  # Query less key.
-    distance = np.abs(offsets) if p.bidirectional else np.maximum(offsets, 0)
-    growth = np.log(np.maximum(distance, exact) / exact) / np.log(
-      p.max_distance / exact
-    )
-    far = np.minimum(exact + (growth * (count - exact) + 1e-9).astype(int), count - 1)
-    later = count * (offsets < 0) * p.bidirectional
-    self._buckets = (np.where(distance < exact, distance, far) + later).astype(np.int32)
+    self._buckets = Buckets(p.num_buckets, p.max_distance, p.bidirectional)
 
   def _CreateLayerVariables(self) -> None:
     p = self.params

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -12,6 +12,8 @@ import tensorflow as tf
 from lingo import core, errors, metrics
 from lingo.core import NestedMap
 from lingo.data import base_input
+from lingo.model import base_task
+from lingo.runtime.evaluation import summaries
 from lingo.runtime.parallel.workers import cluster
 from lingo.runtime.run import Run
 from lingo.runtime.state import live_model
@@ -35,6 +37,8 @@ class Result:
   scores: dict[str, float]
   outputs: list[Output] | None = None
   metrics: dict[str, Any] = dataclasses.field(default_factory=dict)
+  summaries: list[Any] = dataclasses.field(default_factory=list)
+  finalize: Callable[[base_task.Decoded], None] | None = None
 
 
 def WithDerived(task: Any, means: Mapping[str, float]) -> dict[str, float]:
@@ -53,6 +57,7 @@ class Evaluator:
 
   def __init__(self, run: Run, model: live_model.LiveModel) -> None:
     self._run, self.model = run, model
+    self._collectors: dict[bool, summaries.Collector] = {}
     self._evaluate = batches.PerShape(
       self._EvaluateBatch, False, model.task.TAKES_ANY_SHAPE
     )
@@ -72,7 +77,8 @@ class Evaluator:
     means = mine if team.count == 1 else _Means(team.Gather(mine))
     del means[gradients.SAMPLES]
     scores = {name: value for name, (value, weight) in sorted(means.items()) if weight}
-    return Result(WithDerived(self.model.task, scores))
+    shown = self._Summaries(dataset, step, weights, False) if team.is_chief else []
+    return Result(WithDerived(self.model.task, scores), summaries=shown)
 
   def Decode(self, dataset: str, step: int, team: cluster.Team = _ALONE) -> Result:
     """Returns the task's decoder metrics. These do not add up, so the chief decodes all."""
@@ -103,7 +109,23 @@ class Evaluator:
     for name, metric in objects.items():
       is_ours = isinstance(metric, metrics.BaseMetric)
       scores |= metric.Scalars(name) if is_ours else {name: float(metric.value)}
-    return Result(scores, outputs, objects)
+    shown = self._Summaries(dataset, step, weights, True)
+    return Result(scores, outputs, objects, shown, task.DecodeFinalize)
+
+  def _Summaries(
+    self, dataset: str, step: int, weights: list[tf.Tensor], decoding: bool
+  ) -> list[Any]:
+    if not summaries.AreMade(self.model):
+      return []
+    if decoding not in self._collectors:
+      call = self._DecodeWith if decoding else self._EvaluateWith
+      self._collectors[decoding] = summaries.Collector(self.model, call)
+    values = (
+      dict(zip(self.model.weights, weights, strict=False)) or self.model.EvalValues()
+    )
+    return self._collectors[decoding](
+      values, step, next(self._Batches(dataset, decoding))[0]
+    )
 
   def _Batches(
     self, dataset: str, decoding: bool
@@ -153,13 +175,18 @@ class Evaluator:
     return model.Theta({w.path: tf.ensure_shape(x, w.shape) for w, x in pairs})
 
   def _EvaluateBatch(self, inputs: NestedMap) -> Any:
-    task, theta = self.model.task, self._Theta(inputs)
-    return gradients.CallTask(task, theta, inputs.step, inputs.batch, is_eval=True)[0]
+    return self._EvaluateWith(self._Theta(inputs), inputs.step, inputs.batch)
 
   def _DecodeBatch(self, inputs: NestedMap) -> Any:
-    task, theta = self.model.task, self._Theta(inputs)
-    with core.CallContext(is_eval=True, step=inputs.step, seed=task.params.random_seed):
-      return task.DecodeWithTheta(theta, inputs.batch)
+    return self._DecodeWith(self._Theta(inputs), inputs.step, inputs.batch)
+
+  def _EvaluateWith(self, theta: NestedMap, step: tf.Tensor, batch: NestedMap) -> Any:
+    return gradients.CallTask(self.model.task, theta, step, batch, is_eval=True)[0]
+
+  def _DecodeWith(self, theta: NestedMap, step: tf.Tensor, batch: NestedMap) -> Any:
+    task = self.model.task
+    with core.CallContext(is_eval=True, step=step, seed=task.params.random_seed):
+      return task.DecodeWithTheta(theta, batch)
 
 
 def _Means(parts: Iterable[Mapping[str, Any]]) -> dict[str, tuple[float, float]]:

@@ -7,12 +7,15 @@ import logging
 import os
 import re
 import textwrap
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from lingo import errors, fs, metrics
 from lingo.config import stored
+from lingo.model import base_task
+from lingo.runtime.evaluation import summaries
 from lingo.runtime.evaluation.evaluator import Output, Result
 from lingo.runtime.run import Position, Run
 from lingo.runtime.storage import changes, history
@@ -36,7 +39,7 @@ def Write(log: history.History, folder: str, step: int, result: Result) -> None:
   path, notes = log.folder / folder, ''
   if result.outputs is not None:
     entries = list(map(_Entry, result.outputs))
-    fs.WriteText(path / f'decoder_out_{step:09d}.txt', ''.join(entries))
+    fs.WriteText(file := path / f'decoder_out_{step:09d}.txt', ''.join(entries))
     fs.WriteText(
       path / f'outputs-{step:08d}.jsonl', ''.join(map(_Json, result.outputs))
     )
@@ -49,11 +52,25 @@ def Write(log: history.History, folder: str, step: int, result: Result) -> None:
       for name, metric in result.metrics.items():
         if isinstance(metric, metrics.BaseMetric):
           metric.WriteSummaries(name, step)
+          if type(metric).Summary.__module__ != metrics.BaseMetric.__module__:
+            _WriteProto(metric.Summary(name), result.scores, step)
         if signature := getattr(metric, 'signature', ''):
           notes += f'{name}_signature: {signature}\n'
+    if result.finalize:
+      result.finalize(
+        base_task.Decoded(str(file), [(x.key, x.value) for x in result.outputs])
+      )
+  with log.Events(folder):
+    summaries.Write(result.summaries, step)
   text = ''.join(f'{name}: {value}\n' for name, value in result.scores.items())
   fs.WriteText(path / f'score-{step:08d}.txt', text + notes)
   log.AddScalars(folder, step, result.scores)
+
+
+def _WriteProto(summary: Any, scores: Mapping[str, float], step: int) -> None:
+  """Writes the values of a `Summary` proto that are not among the scores."""
+  rest = type(summary)(value=[x for x in summary.value if x.tag not in scores])
+  tf.summary.experimental.write_raw_pb(rest.SerializeToString(), step)
 
 
 def WriteOnRequest(run: Run, position: Position, dataset: str, result: Result) -> None:

@@ -32,6 +32,7 @@ class TrainStep:
   Attributes:
     xla: Whether XLA compiles it. This turns False if the plan allows and XLA refuses.
     flops: The arithmetic of the last step.
+    metric_weights: What each metric of the last step is a mean over.
     compiled: Whether the last step had new shapes, and so was compiled first.
   """
 
@@ -84,7 +85,8 @@ class TrainStep:
       if len(self._flops) == 1:
         plan.NoteUnusedPlacement(self._model, traced.graph)
     self.flops = self._flops.get(traced, 0.0)
-    rows = zip(self._metric_names, *values.numpy().tolist(), strict=True)
+    rows = list(zip(self._metric_names, *values.numpy().tolist(), strict=True))
+    self.metric_weights = {name: weight for name, _, weight in rows}
     metrics = {name: value for name, value, weight in rows if weight}
     self._team.CountVotes(metrics)
     metrics[gradients.SAMPLES] = base_input.NumRows(batch)

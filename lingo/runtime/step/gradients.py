@@ -44,7 +44,9 @@ def CallTask(
 
   `ambient` sets fields of the call context, such as `is_eval` or `rows`.
   """
-  opened = dataclasses.replace(context.Context(step=step), **ambient)
+  opened = dataclasses.replace(
+    context.Context(step=step, summaries=context.Current().summaries), **ambient
+  )
   with context.Using(opened.Opened(task.params.random_seed)) as running:
     metrics, _ = task.FProp(theta, batch)
   assert running.side is not None

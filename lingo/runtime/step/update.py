@@ -1,9 +1,12 @@
 """The last part of a step: a pure update of the state."""
 
+import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 import tensorflow as tf
 
+from lingo.model import base_task
 from lingo.optim import learner as learner_lib
 from lingo.runtime.state import live_model, loss_scale
 from lingo.runtime.state.train_state import Tensors, TrainState
@@ -57,6 +60,7 @@ def Update(
       step - model.stage.start,
       dict(active) | dict.fromkeys(unused, tf.constant(False)),
       commit_if=finite if is_alone else None,
+      **_Adjustment(model, learner, values),
     )
     changed = guarded if is_alone else new
     changed.weights.update(result.values)
@@ -72,6 +76,24 @@ def Update(
     new.loss_scale.update(loss_scale.NextState(state.loss_scale, finite))
     metrics['loss_scale'] = state.loss_scale[loss_scale.SCALE]
   return new, metrics
+
+
+def _Adjustment(
+  model: live_model.LiveModel, learner: Any, values: Tensors
+) -> dict[str, Any]:
+  """The task sees each weight as a variable, for its name; on a mesh, as its value."""
+  if type(model.task).AdjustGradients is base_task.BaseTask.AdjustGradients:
+    return {}
+  shown = {
+    w.path: dataclasses.replace(w, variable=values[w.path]) if w.variable is None else w
+    for w in learner.weights
+  }
+  vmap = model.task.MapWeights(lambda w: (shown.get(w.path) or w).variable)
+  return {
+    'adjust': learner_lib.Adjuster(
+      model.task.AdjustGradients, vmap, list(shown.values())
+    )
+  }
 
 
 def _Averages(

@@ -34,6 +34,7 @@ class Training:
     self.batch: Any = None
     self.latest: dict[str, dict[str, float]] = {}
     self._delivery: data.Delivery | None = None
+    self._metric_weights: dict[str, float] = {}
     self._wants_stop = self._wants_save = False
     self._best_step: int | None = None  # All workers agree on it, with no vote.
     self._is_whole = True  # Whether the position is one that a run can resume from.

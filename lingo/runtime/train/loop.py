@@ -74,6 +74,7 @@ class Loop:
         training.metrics = self.step(
           position.step, delivery.batch, delivery.variable_filter
         )
+        training._metric_weights = self.step.metric_weights
         position.step, position.notes['data'] = position.step + 1, delivery.state
         training.batch, training._delivery, training._is_whole = (
           delivery.batch,

@@ -26,6 +26,7 @@ from lingo.runtime.train import (
   recording,
   saving,
   scoring,
+  summarizing,
   tracking,
 )
 from lingo.runtime.train.hook import Hook
@@ -100,9 +101,11 @@ class Trainer:
       nonfinite.Guard(),
       recording.Recording(log),
       progress.Progress(self.loop),
+      summarizing.Summarizing(log),
       self.scoring,
       early_stopping.EarlyStopping(log),
     ]
+    hooks = [*self.position.model.task.Hooks(), *hooks]
     restoring, keeping = hook_states.Around(hooks)
     return self.loop.Run(
       [*built_in, restoring, *hooks, keeping, saving.Saving(log)]
