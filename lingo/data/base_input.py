@@ -90,7 +90,12 @@ class BaseInputGenerator(core.BaseLayer):
   """
 
   # Fields that are accepted, and have no effect.
-  _UNNEEDED: tuple[str, ...] = ('params_init', 'fprop_dtype', 'skip_lp_regularization')
+  _UNNEEDED: tuple[str, ...] = (
+    'params_init',
+    'fprop_dtype',
+    'skip_lp_regularization',
+    'vn',
+  )
 
   @classmethod
   def Params(cls) -> config.InstantiableParams:
@@ -116,7 +121,14 @@ class BaseInputGenerator(core.BaseLayer):
     ]:
       _log.info('Not needed by an input, and so ignored: %s.', ', '.join(tuned))
     self._feeds: list[base_source.Feed] = []
-    self.datasource: Any = None
+    self.CreateDatasource()
+    self.datasource: Any = getattr(self, 'datasource', None)
+    if self.datasource:
+      self.datasource.SetInputGenerator(self)
+      self._feeds = [f.Under(self.params.datadir) for f in self.datasource.Feeds()]
+
+  def CreateDatasource(self) -> None:
+    """Makes `self.datasource`. An override may first change `file_datasource`."""
     if (source := self._SourceParams()) is not None:
       is_params = isinstance(source, config.InstantiableParams)
       if not (is_params and issubclass(source.cls, base_source.DataSource)):
@@ -125,8 +137,6 @@ class BaseInputGenerator(core.BaseLayer):
           f'SimpleDataSource.Params(), but is {source!r}.'
         )
       self.datasource = source.Instantiate()
-      self.datasource.SetInputGenerator(self)
-      self._feeds = [f.Under(self.params.datadir) for f in self.datasource.Feeds()]
 
   def _SourceParams(self) -> config.InstantiableParams | None:
     return self.params.file_datasource
@@ -291,9 +301,9 @@ class BaseInputGenerator(core.BaseLayer):
 
   def Initialize(self, sess: Any = None) -> None:
     if self.datasource:
-      self.datasource.Initialize()
+      self.datasource.Initialize(sess)
 
   def Reset(self, sess: Any = None) -> None:
     """Starts `GetPreprocessedInputBatch` from the beginning."""
     if self.datasource:
-      self.datasource.Reset()
+      self.datasource.Reset(sess)

@@ -1,14 +1,17 @@
 """What every data source does: it says which feed gives the batch of a step."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from lingo import config, core, errors
-from lingo.data import files
+from lingo.core import context
+from lingo.data import files, in_graph
 
 Turns = Callable[[int], int]  # From a step to the number of batches given before it.
 
@@ -80,6 +83,8 @@ class DataSource(config.Configurable):
     self.sub: list[DataSource] = []
     self._input_generator: Any = None
     self._iterators: dict[str, Iterator[Any]] = {}
+    self._in_graph: dict[str, in_graph.Iterator] = {}
+    self._chosen: tf.Tensor | None = None
     self._may_end: dict[str, bool] = {}
     self._first_step: int | None = None
 
@@ -95,6 +100,9 @@ class DataSource(config.Configurable):
         )
       self.sub.append(p.Instantiate())
 
+  def _Below(self) -> list['DataSource']:
+    return self.sub
+
   def Feeds(self, turns: Turns = int) -> list[Feed]:
     """Returns the leaves below, given how many batches this source has given.
 
@@ -104,58 +112,77 @@ class DataSource(config.Configurable):
 
   def SetInputGenerator(self, input_generator: Any) -> None:
     self._input_generator = input_generator
-    for source in self.sub:
+    for source in self._Below():
       source.SetInputGenerator(input_generator)
 
   def Initialize(self, sess: Any = None) -> None:
-    """Does nothing, since iterators start when they are first read."""
+    """Readies a source for a new `tf.Session`. Iterators start when first read."""
+    for iterator in self._in_graph.values():
+      iterator.Restart()
+    for source in self._Below():
+      source.Initialize(sess)
 
   def Reset(self, sess: Any = None) -> None:
     self._iterators.clear()
     self._first_step = None
-    for source in self.sub:
-      source.Reset()
+    for iterator in self._in_graph.values():
+      iterator.Restart()
+    for source in self._Below():
+      source.Reset(sess)
 
   def Seek(self, step: int) -> None:
     """Makes every `tf.data` pipeline below endless, and starts it at `step`."""
     self.Reset()
     self._first_step = step
 
+  def Choose(self, step: int) -> int:
+    """Returns an index of `Feeds()`, for one more run of a graph at a global step."""
+    return self.sub[0].Choose(step) if len(self.Feeds()) > 1 else 0
+
   def BuildDataSource(self, fn: Callable[..., Any]) -> core.NestedMap:
     """Returns `data = fn(file_pattern)` for the global step, and `GetMeta`'s keys."""
-    feed = self._Current()
-    data = _Call(fn, feed) if feed.parts else self.Pull(feed)
-    result = core.NestedMap(data=data, **self.GetMeta())
-    if feed.selected is not None:
-      result.source_selected = _SourceSelected(feed, data)
-    return result
+
+    def Build(feed: Feed) -> core.NestedMap:
+      built = core.NestedMap(data=_Call(fn, feed) if feed.parts else self.Pull(feed))
+      if feed.selected is not None:
+        built.source_selected = _SourceSelected(feed, built.data)
+      return built
+
+    return core.NestedMap({**self.GetMeta(), **self._OfCurrent(Build)})
 
   def GetNext(self) -> Any:
     """Returns the batch of the global step, made by the input generator."""
-    return self.Pull(self._Current())
+    return self._OfCurrent(self.Pull)
 
   def GetMeta(self) -> core.NestedMap:
-    feed = self._Current()
     meta = core.NestedMap()
+    feeds = self.Feeds()
+    feed = feeds[0] if in_graph.IsBuilding() else self._Current(feeds)
     if feed.filters is not None:
       meta.bprop_variable_filters = list(feed.filters)
-      if feed.selected is not None:
-        meta.selected_bprop = tf.one_hot(feed.selected, len(feed.filters))
+    if feed.selected is not None:
+      size = len(feed.filters or ())
+      meta.selected_bprop = self._OfCurrent(lambda f: tf.one_hot(f.selected, size))
+      meta.source_selected = meta.selected_bprop[None]
     return meta
 
   def Pull(self, feed: Feed) -> Any:
     """Returns the next batch of one feed, or raises OutOfRangeError."""
-    if feed.path not in self._iterators:
+    iterators: dict[str, Any] = (
+      self._in_graph if in_graph.IsBuilding() else self._iterators
+    )
+    if feed.path not in iterators:
       batch = feed.source.Produce(feed)
       if isinstance(batch, tf.data.Dataset):
         if self._first_step is not None:
           batch = batch.repeat().skip(feed.turns(self._first_step))
-        self._iterators[feed.path] = iter(batch)
+        iterators[feed.path] = (in_graph.Iterator if in_graph.IsBuilding() else iter)(
+          batch
+        )
         size = tf.get_static_value(batch.cardinality())
         self._may_end[feed.path] = size != tf.data.INFINITE_CARDINALITY
-    if feed.path in self._iterators:
-      iterator: Any = self._iterators[feed.path]
-      batch = iterator.get_next()
+    if feed.path in iterators:
+      batch = iterators[feed.path].get_next()
     if isinstance(batch, dict):
       batch = core.NestedMap.FromNestedDict(batch)
       if feed.selected is not None:
@@ -181,8 +208,25 @@ class DataSource(config.Configurable):
       raise errors.ConfigError(f'{type(self).__name__}: call SetInputGenerator first.')
     return self._input_generator
 
-  def _Current(self) -> Feed:
+  def _OfCurrent(self, fn: Callable[[Feed], Any]) -> Any:
+    """Returns `fn(feed)` for the feed of this step or, in a graph, of each run."""
     feeds = self.Feeds()
+    if len(feeds) == 1 or not in_graph.IsBuilding():
+      return fn(self._Current(feeds))
+    if self._chosen is None:
+      in_a_run = context.Current().step is not None
+
+      def Index(step: Any) -> Any:
+        at = int(step)
+        return np.int32(feeds.index(FeedAt(feeds, at)) if in_a_run else self.Choose(at))
+
+      self._chosen = tf.numpy_function(Index, [core.GetGlobalStep()], tf.int32)
+    for feed in feeds:
+      fn(feed)  # Iterators are made outside the branches.
+    branches = [functools.partial(fn, feed) for feed in feeds]
+    return tf.switch_case(tf.reshape(self._chosen, []), branches)
+
+  def _Current(self, feeds: list[Feed]) -> Feed:
     if len(feeds) == 1:
       return feeds[0]
     if not tf.executing_eagerly():

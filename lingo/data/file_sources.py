@@ -126,10 +126,12 @@ class SimpleDataSource(_FileSource):
   def Feeds(self, turns: Turns = int) -> list[Feed]:
     p = self.params
     if p.weights is None:
-      return [Feed(self, turns, (self._Part('file_pattern', p.file_pattern),))]
+      return [
+        Feed(self, turns, (self._Part('file_pattern', p.file_pattern),), filters=('',))
+      ]
     parts = self._Parts('file_pattern')
     weights = base_source.CheckWeights(self, p.weights, len(parts))
-    return [Feed(self, turns, parts, weights)]
+    return [Feed(self, turns, parts, weights, filters=('',) * len(parts))]
 
 
 class ChainingDataSource(_FileSource):

@@ -87,6 +87,11 @@ class BaseSequenceInputGenerator(BaseInputGeneratorFromFiles):
     for tokenizer in self.tokenizer_dict.values():
       tokenizer.Fit(Lines, str(self.params.datadir or ''))
 
+  def Initialize(self, sess: Any = None) -> None:
+    super().Initialize(sess)
+    for tokenizer in self.tokenizer_dict.values():
+      tokenizer.Initialize(sess)
+
   @property
   def infeed_bucket_batch_limit(self) -> list[int]:
     return list(self.params.bucket_batch_limit)
@@ -101,13 +106,15 @@ class BaseSequenceInputGenerator(BaseInputGeneratorFromFiles):
     external_max_length: int | None = None,
     external_append_eos: bool | None = None,
     key: str | None = None,
+    languages: Any = None,
   ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Returns ids, labels and paddings."""
     field = 'source_max_length' if is_source else 'target_max_length'
     length = external_max_length
     if length is None and (length := self.params.Get(field)) is None:
       raise errors.ConfigError(f'StringsToIds needs `{field}`.')
-    return self._Tokenizer(key).StringsToIds(strs, length, external_append_eos)
+    more = {} if languages is None else {'languages': languages}
+    return self._Tokenizer(key).StringsToIds(strs, length, external_append_eos, **more)
 
   def IdsToStrings(self, ids: Any, lens: Any, key: str | None = None) -> tf.Tensor:
     return self._Tokenizer(key).IdsToStrings(ids, lens)

@@ -18,6 +18,7 @@ from lingo.data import (
   conversion,
   examples,
   files,
+  in_graph,
   order,
   reader,
   records,
@@ -32,6 +33,7 @@ _SYNTHETIC_LENGTH = 32
 _READING_FIELDS = [
   'name',
   'random_seed',
+  'vn',
   'datadir',
   'file_datasource',
   'batch_size',
@@ -68,6 +70,8 @@ class RecordInput(base_input.BaseInputGenerator):
     super().__init__(params)
     p = self.params
     self.tokenizer: Any = p.tokenizer.Instantiate() if p.tokenizer else None
+    if self.tokenizer:
+      self.tokenizer.RequireEncode(type(self).__name__)
     self._batches: Iterator[core.NestedMap] | None = None
     self._feeds = [
       dataclasses.replace(feed, parts=tuple(map(self._WithColumns, feed.parts)))
@@ -253,11 +257,17 @@ class RecordInput(base_input.BaseInputGenerator):
 
   def GetPreprocessedInputBatch(self) -> core.NestedMap:
     """Returns the next batch. In evaluation, the end is an OutOfRangeError."""
+    if not tf.executing_eagerly():
+      is_fixed = len(self._Batcher(self.parts, self.do_eval).shapes) == 1
+      return in_graph.Batch(self._Next, lambda: next(self._DirectBatches()), is_fixed)
+    if (batch := self._Next()) is None:
+      raise tf.errors.OutOfRangeError(None, None, 'Every example has been read.')
+    return batch.Transform(tf.convert_to_tensor)
+
+  def _Next(self) -> core.NestedMap | None:
     if self._batches is None:
       self._batches = self._DirectBatches()
-    for batch in self._batches:
-      return batch.Transform(tf.convert_to_tensor)
-    raise tf.errors.OutOfRangeError(None, None, 'Every example has been read.')
+    return next(self._batches, None)
 
   def Reset(self, sess: Any = None) -> None:
     super().Reset()

@@ -1,5 +1,6 @@
 """Sources that choose among other sources, step by step."""
 
+import bisect
 import dataclasses
 import functools
 import itertools
@@ -45,6 +46,14 @@ class CrossBatchMixingDataSource(base_source.DataSource):
         raise errors.ConfigError(
           f'`bprop_variable_filters`: {regex!r} is not a regex ({e}).'
         ) from e
+    self._runs = itertools.count()
+
+  def Choose(self, step: int) -> int:
+    turn = next(self._runs)
+    before, after = self._mix.Counts(turn), self._mix.Counts(turn + 1)
+    return _Within(
+      self.sub, [a > b for a, b in zip(after, before, strict=True)].index(True), step
+    )
 
   def Feeds(self, turns: Turns = int) -> list[Feed]:
     def SubTurns(i: int, step: int) -> int:
@@ -93,6 +102,9 @@ class CurriculumDataSource(base_source.DataSource):
         f'steps, one fewer than the sources, but is {p.boundaries!r}.'
       )
 
+  def Choose(self, step: int) -> int:
+    return _Within(self.sub, bisect.bisect(self.params.boundaries, step), step)
+
   def Feeds(self, turns: Turns = int) -> list[Feed]:
     edges = [0, *self.params.boundaries, sys.maxsize]
 
@@ -108,6 +120,10 @@ class CurriculumDataSource(base_source.DataSource):
       for i, source in enumerate(self.sub)
       for feed in source.Feeds(functools.partial(SubTurns, i))
     ]
+
+
+def _Within(sources: list[base_source.DataSource], index: int, step: int) -> int:
+  return sum(len(s.Feeds()) for s in sources[:index]) + sources[index].Choose(step)
 
 
 def _Below(index: int, feed: Feed) -> str:

@@ -143,15 +143,29 @@ class BaseTokenizer(config.Configurable):
     p = self.params
     return p.target_unk_id, p.target_sos_id, p.target_eos_id
 
+  def Initialize(self, sess: Any = None) -> None:
+    """Is called before an input that was built as a graph is first run."""
+
   def StringsToIds(
-    self, strs: Any, max_length: Any, external_append_eos: bool | None = None
+    self,
+    strs: Any,
+    max_length: Any,
+    external_append_eos: bool | None = None,
+    languages: Any = None,
   ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Returns ids, labels and paddings, each [B, max_length]. Works in `tf.data`.
 
-    Subword dropout applies outside evaluation, keyed by the text and the step.
+    A `max_length` of None is the longest text's. Subword dropout applies outside
+    evaluation, keyed by the text and the step. `languages` is for a subclass.
     """
     p = self.params
     append_eos = p.append_eos if external_append_eos is None else external_append_eos
+    return self._StringsToIdsImpl(strs, max_length, append_eos, languages)
+
+  def _StringsToIdsImpl(
+    self, strs: Any, max_length: Any, append_eos: bool, languages: Any
+  ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    p = self.params
     sample = self.is_stochastic and not context.Current().is_eval
 
     def Convert(texts: np.ndarray, length: int, step: int) -> list[np.ndarray]:
@@ -159,14 +173,18 @@ class BaseTokenizer(config.Configurable):
       if sample:
         rows = [self.Resample(row, int(step)) for row in rows]
       self._CountCuts(sum(len(row) + append_eos > length for row in rows), length)
-      if not p.pad_to_max_length:
+      if max_length is None or not p.pad_to_max_length:
         length = min(length, max(map(len, rows), default=0) + 1)
       return self._Pad(rows, int(length), append_eos)
 
     step = context.GetGlobalStep() if sample else 0
     arrays = tf.numpy_function(
       Convert,
-      [tf.convert_to_tensor(strs, tf.string), max_length, step],
+      [
+        tf.convert_to_tensor(strs, tf.string),
+        2**31 - 1 if max_length is None else max_length,
+        step,
+      ],
       [tf.int32, tf.int32, tf.float32],
     )
     width = max_length if p.pad_to_max_length and isinstance(max_length, int) else None
@@ -191,7 +209,7 @@ class BaseTokenizer(config.Configurable):
     ids[:, :1] = self.sos_id
     return [ids, labels, paddings]
 
-  def IdsToStrings(self, ids: Any, lens: Any) -> tf.Tensor:
+  def IdsToStrings(self, ids: Any, lens: Any, languages: Any = None) -> tf.Tensor:
     """Returns the text of the first `lens[i]` ids of each row."""
 
     def Convert(rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -202,6 +220,16 @@ class BaseTokenizer(config.Configurable):
       return np.array(texts, object)
 
     return tf.reshape(tf.numpy_function(Convert, [ids, lens], tf.string), [-1])
+
+  def RequireEncode(self, user: str) -> None:
+    """Refuses a subclass whose own way to make ids `Encode` would pass by."""
+    for cls in type(self).__mro__:
+      if 'Encode' in vars(cls):
+        return
+      if '_StringsToIdsImpl' in vars(cls):
+        raise errors.ConfigError(
+          f'{user} calls Encode, which {cls.__name__} must define beside _StringsToIdsImpl.'
+        )
 
 
 class FileTokenizer(BaseTokenizer, Generic[_Vocabulary]):

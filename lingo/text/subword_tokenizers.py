@@ -55,7 +55,7 @@ class WpmTokenizer(base_tokenizer.NormalizingTokenizer[wpm.WpmEncoder]):
     return self._vocabulary.EncodeIds(self.Normalize(text))
 
   def Decode(self, ids: Iterable[int]) -> str:
-    return self._vocabulary.Decode(ids)
+    return self._vocabulary.Join(ids).strip(wpm.ASCII_SPACE)
 
   def IdToPiece(self, token_id: int) -> str:
     return self._vocabulary.pieces[token_id]

@@ -7,6 +7,10 @@ import random
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
 
 from lingo import errors
 from lingo.text import lines
@@ -26,6 +30,10 @@ def ReadPieces(path: str | os.PathLike) -> list[str]:
   read = lines.ReadLines(path, keep_marks=True)
   stripped = (line.strip(ASCII_SPACE) for line in read)
   return [line.split('\t')[0] for line in stripped if line]
+
+
+def _WantsTensors(given: Any) -> bool:
+  return tf.is_tensor(given) or not tf.compat.v1.executing_eagerly_outside_functions()
 
 
 class WpmEncoder:
@@ -58,8 +66,23 @@ class WpmEncoder:
     )
     self._known_words: dict[str, list[int]] = {}
 
-  def Encode(self, text: str | bytes, seed: int = 0) -> tuple[list[int], list[str]]:
-    """Returns ids and pieces. Dropout is a function of `text` and `seed`."""
+  def Encode(self, text: Any, seed: int = 0) -> tuple[Any, Any]:
+    """Returns ids and pieces: lists or, for a tensor or in a `tf.Graph`, tensors.
+
+    Dropout is a function of `text` and `seed`.
+    """
+    if not _WantsTensors(text):
+      return self._Encode(text, seed)
+    ids = tf.numpy_function(
+      lambda x: np.array(self._Encode(x, seed)[0], np.int32),
+      [text],
+      tf.int32,
+      stateful=False,
+    )
+    ids = tf.ensure_shape(ids, [None])
+    return ids, tf.gather(self.pieces, ids)
+
+  def _Encode(self, text: str | bytes, seed: int) -> tuple[list[int], list[str]]:
     if isinstance(text, bytes):
       text = text.decode(errors='replace')
     ids = self.Sample(text, seed) if self._merge_prob < 1 else self.EncodeIds(text)
@@ -86,8 +109,12 @@ class WpmEncoder:
     rng = random.Random(f'{seed} {text}')
     return [i for word in SplitWords(text) for i in self.Merge(WORD_START + word, rng)]
 
-  def Decode(self, ids: Iterable[int]) -> str:
-    return self.Join(ids).strip(ASCII_SPACE)
+  def Decode(self, ids: Any) -> Any:
+    """Returns the text: a string or, for a tensor or in a `tf.Graph`, a tensor."""
+    if not _WantsTensors(ids):
+      return self.Join(ids).strip(ASCII_SPACE)
+    text = tf.strings.reduce_join(tf.gather(self.pieces, tf.cast(ids, tf.int32)))
+    return tf.strings.strip(tf.strings.regex_replace(text, WORD_START, ' '))
 
   def Join(self, ids: Iterable[int]) -> str:
     """Returns the text of `ids`, with a space before each word."""

@@ -41,21 +41,21 @@ class Echo(data.BaseInputGeneratorFromFiles):
 @pytest.mark.parametrize(
   'p, step, want, filters',
   [
-    (Simple(['file1', 'file2'], file_type=None), 0, 'file1,file2', None),
+    (Simple(['file1', 'file2'], file_type=None), 0, 'file1,file2', ['']),
     (
       Simple('pattern1,pattern2', file_type='tfrecord'),
       0,
       'tfrecord:pattern1,pattern2',
-      None,
+      [''],
     ),
     (
       Prefixed('a-*.tfrecord,other/*', '/dir/'),
       0,
       '/dir/a-*.tfrecord,/dir/other/*',
-      None,
+      [''],
     ),
-    (Prefixed('a-*', 'dir', file_type='tfrecord'), 0, 'tfrecord:dir/a-*', None),
-    (Prefixed('tfrecord:a,b', 'dir'), 0, 'tfrecord:dir/a,dir/b', None),
+    (Prefixed('a-*', 'dir', file_type='tfrecord'), 0, 'tfrecord:dir/a-*', ['']),
+    (Prefixed('tfrecord:a,b', 'dir'), 0, 'tfrecord:dir/a,dir/b', ['']),
     (Make(data.ChainingDataSource, file_patterns=['f1', 'f2']), 0, 'f1,f2', ['', '']),
     (Stages(Simple('file1'), Simple('file2')), 4, 'file1', ['']),
     (Stages(Simple('file1'), Simple('file2')), 5, 'file2', ['']),
@@ -73,7 +73,7 @@ class Echo(data.BaseInputGeneratorFromFiles):
   ],
 )
 def test_both_callback_forms(p, step, want, filters):
-  meta = {} if filters is None else {'bprop_variable_filters': filters}
+  meta = {'bprop_variable_filters': filters}
   source = p.Instantiate()
   source.SetInputGenerator(Echo.Params().Instantiate())
   with core.CallContext(step=step):
