@@ -4,7 +4,7 @@ BIN := $(abspath $(VENV))/bin
 RUN ?= build/demo
 PYTHON310 ?= python3.10
 
-.PHONY: bench venv demo test test-slow goldens lint format
+.PHONY: bench venv demo test test-slow test-peers goldens lint format
 
 venv: $(VENV)/.installed
 
@@ -23,6 +23,9 @@ test: venv
 
 test-slow: venv
 	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
+
+test-peers: venv build/peers/lingvo/.installed
+	LINGVO_PYTHON=$(abspath build/peers/lingvo/bin/python) $(BIN)/pytest -q tests/compat/test_clients.py
 
 goldens: venv
 	$(BIN)/lingo golden --all --update

@@ -52,3 +52,11 @@ def cli(capsys):
     return status, *capsys.readouterr()
 
   return Run
+
+
+@pytest.fixture(scope='session')
+def fashion_mnist():
+  folder = pathlib.Path('/usr/share/datasets/fashion-mnist')
+  if not folder.is_dir():
+    pytest.skip("Debian's dataset-fashion-mnist is not installed")
+  return folder

@@ -102,6 +102,17 @@ def Facts(thing, public=(), hooks=('__init__', '__call__'), inherited=True):
   return {*fields, *_Members(thing, public, hooks, inherited)}
 
 
+def _StandsFor(thing, original, hooks):
+  """An adapter does, if each passes for the other and it has all the original's facts."""
+  if thing is original or not (inspect.isclass(thing) and inspect.isclass(original)):
+    return thing is original
+  return (
+    original in thing.__mro__
+    and issubclass(original, thing)
+    and Facts(original, (), hooks) <= Facts(thing, (), hooks)
+  )
+
+
 def _Flags(parser):
   for action in parser._actions:
     if isinstance(action, argparse._SubParsersAction):
@@ -141,7 +152,9 @@ def Surface(inherited=True):
     if original == name or inherited:
       surface[name] = Facts(thing, public, hooks, inherited)
       surface[name] |= {
-        f'is {k}' for k, x in things.items() if inherited and x is thing
+        f'is {k}'
+        for k, x in things.items()
+        if inherited and _StandsFor(thing, x, hooks)
       }
     else:
       surface[name] = {f'is {original}'} if callable(thing) else set()

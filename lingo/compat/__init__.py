@@ -1,5 +1,7 @@
 """Lingvo's module names. `from lingvo.core import X` is `from lingo.compat import X`."""
 
-from lingo.compat import _refusals
+from lingo.compat import _hooks, _refusals
+from lingo.config import configurable
 
+configurable.CLASS_CHECKS.append(_hooks.Check)
 __getattr__ = _refusals.RefuseModule

@@ -1,11 +1,176 @@
 """`lingvo.core.base_model`."""
 
-from lingo import config
-from lingo.compat import _refusals
-from lingo.model import BaseTask
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-__all__ = ['BaseTask', 'SingleTaskModel']
+import tensorflow as tf
+
+from lingo import config, core, errors, model, optim, runtime
+from lingo.compat import _adapting, _refusals, base_layer
+from lingo.core import NestedMap, context
+from lingo.model import settings
+from lingo.model.base_task import Decoded as DecodeFinalizeArgs
+
+__all__ = ['BaseTask', 'DecodeFinalizeArgs', 'SingleTaskModel']
 __getattr__ = _refusals.ForModule(__name__, __all__)
+
+_UNNEEDED = {
+  'start_up_delay_steps': 200,
+  'tpu_steps_per_loop': 1000,
+  'tpu_device_order_mode': None,
+  'tpu_computation_shape': None,
+  'enqueue_max_steps': -1,
+  'async_checkpointing': True,
+  'checkpoint_finite_check': False,
+  'grad_aggregation_method': None,
+  'gate_gradients': False,
+  'colocate_gradients_with_ops': True,
+  'learner_use_variable_scope': True,
+}
+
+
+class BaseTask(base_layer.BaseLayer, model.BaseTask, adapts=model.BaseTask):
+  """`lingo.BaseTask`, with Lingvo's further hooks, and `BProp` for tests in a graph."""
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    _adapting.DefineUnneeded(p.train, _UNNEEDED)
+    p.train.Define('vn_std', 0.0, "If set, the scale of the task's `vn`.")
+    p.train.Define('vn_start_step', 200_000_000, 'The first step with that noise.')
+    return p
+
+  def __init__(self, params: config.InstantiableParams) -> None:
+    if getattr(params.train, 'vn_std', 0):
+      if params.vn.scale is not None:
+        raise errors.ConfigError('Set train.vn_std or vn.scale, not both.')
+      if not (params.vn.global_vn or params.vn.per_step_vn):
+        errors.NoticeOnce(
+          'train.vn_std has no effect without vn.global_vn or vn.per_step_vn.'
+        )
+      params = params.Copy()
+      params.vn.Set(scale=params.train.vn_std, start_step=params.train.vn_start_step)
+    super().__init__(params)
+    self._added: dict[str, Any] = {}
+
+  # For subclasses to define.
+
+  def FilterPerExampleTensors(
+    self, per_example: Mapping[str, Any]
+  ) -> Mapping[str, Any]:
+    """Chooses those for `ProcessFPropResults`. That costs a second forward pass a step."""
+    return {}
+
+  def ProcessFPropResults(
+    self, sess: Any, global_step: int, metrics: Any, per_example: Any
+  ) -> None:
+    """Runs after each training step. `sess` is None."""
+
+  def Decode(self, input_batch: NestedMap) -> Mapping[str, Any]:
+    if not self._Defines('DecodeWithTheta'):
+      return super().Decode(input_batch)
+    return self.DecodeWithTheta(self.theta, input_batch)
+
+  def DecodeWithTheta(
+    self, theta: NestedMap, input_batch: NestedMap
+  ) -> Mapping[str, Any]:
+    if not self._Defines('Decode'):
+      return super().Decode(input_batch)
+    return self.Decode(input_batch)
+
+  # Provided.
+
+  def Hooks(self) -> Sequence[Any]:
+    return [_Processing()] if self._Defines('ProcessFPropResults') else []
+
+  def AddPerExampleTensor(self, name: str, value: Any) -> None:
+    self._added[name] = value
+
+  def FProp(self, theta: NestedMap, input_batch: NestedMap) -> Any:
+    self._added = {}
+    metrics, per_example = super().FProp(theta, input_batch)
+    return metrics, {
+      **(per_example or {}),
+      **self._added,
+    } if self._added else per_example
+
+  def FPropDefaultTheta(self, input_batch: NestedMap | None = None) -> Any:
+    if context.Current().side is not None:
+      return super().FPropDefaultTheta(input_batch)
+    batch = input_batch or self.GetInputBatch()
+    with core.CallContext(seed=self.params.random_seed) as self._side:
+      result = super().FPropDefaultTheta(batch)
+    self.per_example_tensors = result[1]
+    return result
+
+  @functools.cached_property
+  def learners(self) -> list[optim.Learner]:
+    return [p.Instantiate() for p in settings.LearnerParams(self.params.train)]
+
+  def BProp(self) -> None:
+    """After `FPropDefaultTheta` in a graph, makes `train_op`, which takes one step."""
+    if tf.executing_eagerly() or '_side' not in vars(self):
+      raise errors.UnsupportedError(
+        'This task has no BProp outside a tf.Graph, or before FPropDefaultTheta. A Session '
+        'takes the steps: call its Train.'
+      )
+    if self.params.train.ema_decay:
+      errors.NoticeOnce('BProp keeps no averages: train.ema_decay is for a Session.')
+    weights, moves = {w.path: w for w in self.Weights()}, []
+    for learner in self.learners:
+      _, op, found = learner.Apply(
+        self.eval_metrics, self.vars, gradient_adjuster=self.AdjustGradients
+      )
+      self.eval_metrics.update(found)
+      moves.append(op)
+    updates = self._side.updates
+    with tf.control_dependencies([*moves, *updates.values()]):
+      moves = [weights[path].variable.assign(x) for path, x in updates.items()]
+      with tf.control_dependencies(
+        [*moves, core.GetOrCreateGlobalStepVar().assign_add(1)]
+      ):
+        self.train_op = tf.group(tf.function(self._AfterStep, autograph=False)())
+
+  def _AfterStep(self) -> tf.Tensor:
+    self.PostTrainingStepUpdate()
+    return tf.zeros([])
+
+  def _Defines(self, name: str) -> bool:
+    return getattr(type(self), name) is not getattr(BaseTask, name)
+
+
+class _Processing(runtime.Hook):
+  """Calls `ProcessFPropResults`. Per-example tensors come from replaying the step."""
+
+  def Begin(self, training: runtime.Training) -> None:
+    self._task = training.task
+    self._weights: dict[str, tf.Tensor] = {}
+    self._replay = tf.function(self._Replay, autograph=False)
+    self._Remember(training)
+
+  def AfterStep(self, training: runtime.Training) -> None:
+    task, per_example = training.task, {}
+    if self._weights:
+      found = self._replay(
+        self._weights, tf.constant(training.step - 1, tf.int64), training.batch
+      )
+      per_example = tf.nest.map_structure(lambda x: x.numpy(), found)
+    pairs = {k: (x, training._metric_weights[k]) for k, x in training.metrics.items()}
+    task.ProcessFPropResults(None, training.step, pairs, per_example)
+    self._Remember(training) if task is self._task else self.Begin(training)
+
+  def _Remember(self, training: runtime.Training) -> None:
+    if self._task._Defines('FilterPerExampleTensors'):
+      self._weights = training.weights
+
+  def _Replay(
+    self, weights: dict[str, tf.Tensor], step: tf.Tensor, batch: NestedMap
+  ) -> Any:
+    task = self._task
+    with core.CallContext(step=step, seed=task.params.random_seed):
+      found = task.FProp(task.MapWeights(lambda w: weights[w.path]), batch)[1]
+    return dict(task.FilterPerExampleTensors(found))
 
 
 class SingleTaskModel(config.Configurable):
@@ -25,5 +190,15 @@ class SingleTaskModel(config.Configurable):
     p = self.params
     self.tasks = [p.task.Copy().Set(input=p.input or p.task.input).Instantiate()]
 
-  def GetTask(self) -> BaseTask:
+  def GetTask(self, task_name: str | None = None) -> BaseTask:
     return self.tasks[0]
+
+  def ConstructFPropGraph(self) -> None:
+    self.tasks[0].FPropDefaultTheta()
+
+  def ConstructFPropBPropGraph(self) -> None:
+    self.ConstructFPropGraph()
+    self.tasks[0].BProp()
+
+  def ConstructDecodeGraph(self, task_name: str | None = None) -> Any:
+    return self.tasks[0].Decode(self.tasks[0].GetInputBatch())

@@ -19,6 +19,8 @@ from lingo.layers import (
 __all__ = [
   'BatchNormLayer',
   'Conv2DLayer',
+  'ConvLayer',
+  'DeterministicDropoutLayer',
   'DropoutLayer',
   'FCLayer',
   'FeedForwardNet',
@@ -31,3 +33,5 @@ __all__ = [
   'SimpleFullSoftmax',
 ]
 __getattr__ = _refusals.ForModule(__name__, __all__)
+
+ConvLayer, DeterministicDropoutLayer = Conv2DLayer, DropoutLayer

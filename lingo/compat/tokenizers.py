@@ -1,9 +1,9 @@
 """`lingvo.core.tokenizers`."""
 
-from lingo.compat import _refusals
+from lingo import text
+from lingo.compat import _adapting, _refusals
 from lingo.text import (
   AsciiTokenizer,
-  BaseTokenizer,
   SentencePieceTokenizer,
   VocabFileTokenizer,
   WpmTokenizer,
@@ -17,3 +17,9 @@ __all__ = [
   'WpmTokenizer',
 ]
 __getattr__ = _refusals.ForModule(__name__, __all__)
+
+
+class BaseTokenizer(
+  _adapting.LikeALayer, text.BaseTokenizer, _adapting.Adapter, adapts=text.BaseTokenizer
+):
+  """lingo's, which can have children."""

@@ -27,7 +27,7 @@ _OWN_SETTINGS = {
   'mt.wmt.ProgressiveBig': ['NUM_LAYERS=4'],
 }
 # `golden` has test_goldens.py, `sweep` runs `train`, and the rest take no experiment.
-_ELSEWHERE = {'golden', 'sweep', 'list', 'new', 'detection-metrics'}
+_ELSEWHERE = {'golden', 'sweep', 'list', 'new', 'port', 'detection-metrics'}
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 
 import toys
 from lingo import compat, config, errors
-from lingo.compat import cluster_factory, model_registry, py_utils
+from lingo.compat import base_input_generator, cluster_factory, model_registry, py_utils
 
 
 def test_each_reference_case_is_found_under_lingvos_module(reference):
@@ -22,7 +22,12 @@ def test_each_reference_case_is_found_under_lingvos_module(reference):
 
 
 @pytest.mark.parametrize(
-  'name', [m.name for m in pkgutil.iter_modules(compat.__path__) if m.name[0] != '_']
+  'name',
+  [
+    m.name
+    for m in pkgutil.iter_modules(compat.__path__)
+    if m.name[0] != '_' and m.name != 'tf'
+  ],
 )
 def test_a_module_has_what_it_exports_and_refuses_the_rest(name):
   module = importlib.import_module(f'lingo.compat.{name}')
@@ -32,8 +37,8 @@ def test_a_module_has_what_it_exports_and_refuses_the_rest(name):
 
 
 def test_a_missing_module_says_what_to_use():
-  with pytest.raises(ImportError, match=r'no summary_utils.*AddMetric'):
-    from lingo.compat import summary_utils  # noqa: F401
+  with pytest.raises(ImportError, match=r'no recurrent.*FRNN'):
+    from lingo.compat import recurrent  # noqa: F401
 
 
 def test_structures_flatten_pack_and_transform():
@@ -52,9 +57,10 @@ def test_a_task_is_built_and_run_as_lingvos_tests_do(ported):
     _, per_example = task.FPropDefaultTheta()
   np.testing.assert_allclose(task.loss, np.mean(per_example['xent']), rtol=1e-6)
   assert task.eval_metrics['num_samples_in_batch'][0] == 12
-  for name in ('BProp', 'train_op'):
-    with pytest.raises(errors.UserError, match=f'no {name}. A Session'):
-      getattr(task, name)
+  with pytest.raises(errors.UserError, match=r'no BProp outside a tf\.Graph'):
+    task.BProp()
+  with pytest.raises(errors.UserError, match=r'no train_op\. A Session'):
+    _ = task.train_op
 
 
 def test_a_bprop_that_would_never_run_is_refused():
@@ -64,3 +70,14 @@ def test_a_bprop_that_would_never_run_is_refused():
 
   with pytest.raises(errors.ConfigError, match='Custom defines BProp'):
     Custom.Params().Instantiate()
+
+
+def test_an_eager_input_loses_no_item_and_mixes_as_it_did():
+  numbers = iter(range(9))
+
+  class Eager(base_input_generator.BaseInputGeneratorFromFiles):
+    def _InputBatch(self):
+      return py_utils.NestedMap(x=np.int32([next(numbers)]))
+
+  assert next(Eager.Params().Instantiate().TrainBatches()).batch.x == [0]
+  assert Eager.Params().use_within_batch_mixing

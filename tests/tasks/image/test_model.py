@@ -1,5 +1,4 @@
 import json
-import pathlib
 
 import numpy as np
 import pytest
@@ -71,14 +70,11 @@ def test_accuracies_equal_scikit_learns():
 
 
 @pytest.mark.slow
-def test_convnet_learns_fashion_mnist(tmp_path):
-  folder = pathlib.Path('/usr/share/datasets/fashion-mnist')
-  if not folder.is_dir():
-    pytest.skip("Debian's dataset-fashion-mnist is not installed")
+def test_convnet_learns_fashion_mnist(tmp_path, fashion_mnist):
   session = lingo.Session(
     'image.fashion_mnist.ConvNet',
     tmp_path,
-    datadir=folder,
+    datadir=fashion_mnist,
     overrides={'SCHEDULE_STEPS': 200},
   )
   session.Train()
