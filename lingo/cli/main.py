@@ -27,6 +27,7 @@ COMMANDS = (
   'sweep',
   'compare',
   'new',
+  'port',
   'detection-metrics',
 )
 
