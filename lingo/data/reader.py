@@ -103,7 +103,9 @@ class Reader:
       yield from (self._Draw(refs, plan) for plan in plans)
 
   def _Draw(self, refs: np.ndarray, plan: batching.Plan) -> Draw:
-    rows = [[Ref(*refs[i].tolist()) for i in row] for row in plan.rows]
+    chosen = refs[list(itertools.chain.from_iterable(plan.rows))].tolist()
+    each = map(Ref._make, chosen)
+    rows = [[next(each) for _ in row] for row in plan.rows]
     return Draw(self._parts, rows, (plan.num_rows, plan.length))
 
   def _Window(self) -> tuple[int, np.ndarray, list[batching.Plan]]:

@@ -245,6 +245,9 @@ class RecordInput(base_input.BaseInputGenerator):
   def Collate(self, draw: reader.Draw) -> core.NestedMap:
     """Returns the batch that `_FinishBatch` is given."""
     features = self.features
+    is_plain = not (self._batching.pack or any(feed.weights for feed in self._feeds))
+    if is_plain and (batch := _Gathered(draw, features)):
+      return batch
     rows = [[draw.parts[i].Get(n, epoch) for i, n, epoch in row] for row in draw.rows]
     if any(feed.weights for feed in self._feeds):
       features = {**features, 'source_id': Feature(np.int32)}
@@ -374,3 +377,19 @@ class RecordInput(base_input.BaseInputGenerator):
       return self._PreprocessInputBatch(self._FinishBatch(batch))
 
     return self._Call(Finish, step, is_eval)
+
+
+def _Gathered(draw: reader.Draw, features: dict[str, Feature]) -> core.NestedMap | None:
+  """Collates a full batch of one table's fixed-size features, with one look-up each."""
+  part = draw.parts[0]
+  if (
+    len(draw.parts) > 1
+    or type(part) is not examples.TableExamples
+    or part.table.offsets
+    or len(draw.rows) < draw.shape[0]
+  ):
+    return None
+  indices = np.array([ref.row for (ref,) in draw.rows])
+  batch = core.NestedMap(weight=np.ones(len(indices), np.float32))
+  batch.update({name: part.table.values[name][indices] for name in features})
+  return batch
