@@ -1,6 +1,7 @@
 """Lingvo's hooks and idioms in a run. The loss is -x * w and the rate 1, so w sums x."""
 
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -468,3 +469,11 @@ def test_an_op_that_runs_several_times_in_a_step_draws_anew(fn):
 def test_a_draw_in_a_branch_follows_from_the_step():
   run = _Compiled(lambda _, step: tf.cond(step > 0, _Draw, lambda: 0.0))
   assert run() == run() != 0
+
+
+def test_a_figure_without_matplotlib_does_not_end_the_run(
+  tmp_path, monkeypatch, caplog
+):
+  monkeypatch.setitem(sys.modules, 'matplotlib.figure', None)
+  _Session(tmp_path, TASK=Reporting).Train(2)
+  assert "'figure' is left out. This needs the package" in caplog.text

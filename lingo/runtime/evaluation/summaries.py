@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from lingo import errors
 from lingo.core import NestedMap, building, context
 from lingo.core.summaries import Summary
 from lingo.runtime.state import live_model
@@ -50,4 +51,9 @@ class Collector:
 def Write(summaries: list[Summary], step: int) -> None:
   """Call it under a default writer."""
   for name, write, value in summaries:
-    write(name, value, step)
+    try:
+      write(name, value, step)
+    except (
+      errors.UserError
+    ) as e:  # Such as a missing extra, which should not end a run.
+      errors.NoticeOnce(f'The summary {name!r} is left out. {e}')
