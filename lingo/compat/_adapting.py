@@ -7,7 +7,6 @@ from typing import Any
 
 from lingo import config, core, errors
 from lingo.compat import cluster_factory
-from lingo.config import names
 from lingo.config import params as params_lib
 
 _UNNEEDED = 'Accepted for ported code. lingo does not need it.'
@@ -20,7 +19,6 @@ class Adapter(abc.ABC):
     super().__init_subclass__(**kwargs)
     if adapts:
       cls._adapts = adapts
-      names.CONFIGURABLE.get(cls.__name__, {}).pop(cls.__module__, None)
 
   @classmethod
   def __subclasshook__(cls, other: type) -> Any:

@@ -90,6 +90,8 @@ def FindConfigurable(name: str, path: str) -> Any:
     [Resolve(f'{module}:{bare}')] if module else CONFIGURABLE.get(name, {}).values()
   )
   found = [cls for cls in known if hasattr(cls, 'Params')]
+  # What has only Lingvo's spelling gives way to any other class of its name.
+  found = [x for x in found if not x.__module__.startswith('lingo.compat.')] or found
   if len(importable := [cls for cls in found if IdOf(cls)]) > 1:
     listed = sorted(str(IdOf(cls)).replace(':', '.') for cls in importable)
     raise errors.ConfigError(

@@ -1,11 +1,11 @@
 import json
 import shlex
 
-from lingo import startup
+from lingo import machine
 
 
 def test_the_printed_flags_train_and_are_recorded(cli, tmp_path, monkeypatch):
-  monkeypatch.setattr(startup, 'CoreCount', lambda: 2)
+  monkeypatch.setattr(machine, 'CoreCount', lambda: 2)
   found = json.loads(cli('tune', '--model=toys.Line', '--steps=1', '--json')[1])
   plans, times = found['plans'], [plan['ms'] for plan in found['plans']]
   assert len({(p['xla'], p['lanes']) for p in plans}) == 4 and times == sorted(times)

@@ -113,13 +113,13 @@ class Clipped(Sum):
 class Annealed(Sum):
   def __init__(self, params):
     super().__init__(params)
-    self.CreateChild('anneal', Doubled.Params())
+    self.CreateChild('anneal', Twice.Params())
 
   def ComputePredictions(self, theta, batch):
     return super().ComputePredictions(theta, batch) * self.anneal.Value()
 
 
-class Doubled(schedule.BaseSchedule):
+class Twice(schedule.BaseSchedule):
   def __init__(self, params):
     super().__init__(params)
     self.CreateChild('inner', schedule.Constant.Params())
@@ -152,6 +152,7 @@ def _Session(logdir, overrides=None, **attributes):
   )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
   ('attributes', 'total'),
   [
@@ -164,7 +165,7 @@ def _Session(logdir, overrides=None, **attributes):
     ({'INPUT': Preprocessed}, 16),
     ({'TASK': Clipped}, 7),
     ({'TASK': Annealed}, 20),
-    ({'SCHEDULE': Doubled}, 20),
+    ({'SCHEDULE': Twice}, 20),
     ({'SCHEDULE': FromStep2}, 7),
   ],
   ids=lambda x: (
@@ -371,6 +372,7 @@ class Drawing(Sum):
     )
 
 
+@pytest.mark.slow
 def test_noise_and_random_ops_resume_exactly(tmp_path):
   noisy = {'task.vn.global_vn': True, 'task.vn.scale': 0.5}
   _Session(tmp_path / 'broken', noisy, TASK=Drawing).Train(2)

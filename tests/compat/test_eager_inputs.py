@@ -21,7 +21,7 @@ def test_a_table_is_drawn_once(caplog):
       self._table, self._rows = tf.random.normal([2, 1]), itertools.cycle([0, 1])
 
     def _InputBatch(self):
-      return py_utils.NestedMap(x=self._table[next(self._rows)])
+      return py_utils.NestedMap(x=self._table[self._rows.__next__()])
 
   a, b, c, d = _Take(Table, 4)
   assert a == c != b == d

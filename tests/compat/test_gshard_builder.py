@@ -95,6 +95,7 @@ class Lm(base_model_params.SingleTaskModelParams):
     return p
 
 
+@pytest.mark.slow
 def test_a_session_trains_and_evaluates(tmp_path):
   session = toys.Trained(tmp_path, Plan(xla=False), Lm)
   found, task = session.Evaluate('dev'), session.task

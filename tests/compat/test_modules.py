@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import toys
-from lingo import compat, config, errors
+from lingo import compat, config, errors, optim
 from lingo.compat import base_input_generator, cluster_factory, model_registry, py_utils
+from lingo.config import names
 
 
 def test_each_reference_case_is_found_under_lingvos_module(reference):
@@ -81,3 +82,8 @@ def test_an_eager_input_loses_no_item_and_mixes_as_it_did():
 
   assert next(Eager.Params().Instantiate().TrainBatches()).batch.x == [0]
   assert Eager.Params().use_within_batch_mixing
+
+
+def test_an_adapter_does_not_make_a_name_ambiguous():
+  assert importlib.import_module('lingo.compat.optimizer').DistributedShampoo
+  assert names.FindConfigurable('DistributedShampoo', 'x') is optim.DistributedShampoo

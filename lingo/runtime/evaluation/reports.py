@@ -145,7 +145,7 @@ def _Text(x: Any) -> str:
 def _Entry(output: Output) -> str:
   """One line of place, key and value, with tabs; a value of several lines goes below."""
   key, text = _Text(output.key).replace('\n', '\\n'), _Text(output.value)
-  if output.place:
+  if output.place and output.place.file != key:  # A whole file is its own place.
     key = f'{output.place.file}:{output.place.line}\t{key}'
   if '\n' in text:
     return f'{key}\n{textwrap.indent(text.rstrip(), "  ")}\n'
