@@ -34,6 +34,7 @@ class MoeFeedForwardLayer(FeedForwardBlock):
     )
     p.Define('aux_loss_weight', 0.01, 'Weighs the loss that evens out the load.')
     p.Define('gated', False, 'Whether the hidden layer is `activation(x·w) * (x·v)`.')
+    p.Define('use_bias', True, 'Whether the experts have biases.')
     return p
 
   def _CreateBranch(self) -> None:
@@ -62,7 +63,8 @@ class MoeFeedForwardLayer(FeedForwardBlock):
         [p.num_experts, *shape], init, p.dtype, axes=('experts', None, None)
       )
       self.CreateVariable(name, weight)
-    for name, size in ('bi', p.hidden_dim), ('bo', self.output_dim):
+    biases = {'bi': p.hidden_dim, 'bo': self.output_dim} if p.use_bias else {}
+    for name, size in biases.items():
       zero = core.WeightInit.Constant(0.0)
       bias = core.WeightParams(
         [p.num_experts, size], zero, p.dtype, [core.TABLE], axes=('experts', None)
@@ -77,10 +79,9 @@ class MoeFeedForwardLayer(FeedForwardBlock):
     dense = {'wi': first.w, 'wo': second.w} | (
       {'wv': old.gate.w} if 'gate' in old else {}
     )
-    dense |= {
-      'bi': first.get('b', 0 * first.w[0]),
-      'bo': second.get('b', 0 * second.w[0]),
-    }
+    if self.params.use_bias:
+      dense['bi'] = first.get('b', 0 * first.w[0])
+      dense['bo'] = second.get('b', 0 * second.w[0])
     return {name: tf.stack([x] * self.params.num_experts) for name, x in dense.items()}
 
   def _Capacity(self, tokens: Any) -> Any:
@@ -99,13 +100,15 @@ class MoeFeedForwardLayer(FeedForwardBlock):
     routes = gating.Top2Gating(logits, paddings, self._Capacity(tokens))
     self._Report(routes, groups)
     x = ops.Einsum('gsec,gsd->gecd', routes.dispatch, x)
-    hidden = self._activation(
-      ops.Add(ops.Einsum('gecd,edh->gech', x, theta.wi), theta.bi[:, None])
-    )
+
+    def Biased(y: tf.Tensor, name: str) -> tf.Tensor:
+      return ops.Add(y, theta[name][:, None]) if p.use_bias else y
+
+    hidden = self._activation(Biased(ops.Einsum('gecd,edh->gech', x, theta.wi), 'bi'))
     if p.gated:
       hidden *= ops.Einsum('gecd,edh->gech', x, theta.wv)
     hidden = self.dropout.FProp(theta.dropout, hidden)
-    out = ops.Add(ops.Einsum('gech,ehd->gecd', hidden, theta.wo), theta.bo[:, None])
+    out = Biased(ops.Einsum('gech,ehd->gecd', hidden, theta.wo), 'bo')
     return ops.Einsum('gsec,gecd->gsd', routes.combine, out)
 
   def _Report(self, routes: gating.Gating, groups: Any) -> None:

@@ -53,18 +53,41 @@ class RotaryPositionalEmbeddingLayer(_Sinusoids):
 
   MIXES_DTYPES = True
 
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('scaling_factor', 1.0, 'Slows the rotations, to stretch the context.')
+    p.Define(
+      'scaled_wavelengths',
+      None,
+      "Llama 3's `(shortest, longest)`: shorter waves are not slowed, longer ones "
+      'wholly, and those between in part. None slows all.',
+    )
+    return p
+
+  def __init__(self, params: config.InstantiableParams) -> None:
+    super().__init__(params)
+    p = self.params
+    shortest, longest = p.scaled_wavelengths or (1, 2)
+    if not (p.scaling_factor > 0 and 0 < shortest < longest):
+      raise errors.ConfigError(
+        'scaling_factor must be positive, and scaled_wavelengths positive and rising; got '
+        f'{p.scaling_factor} and {p.scaled_wavelengths}.'
+      )
+    half, ratio = p.embedding_dim // 2, p.max_timescale / p.min_timescale
+    rates = 1 / (p.min_timescale * ratio ** (np.arange(half) / half))
+    kept = np.interp(rates / (2 * np.pi), [1 / longest, 1 / shortest], [0, 1])
+    kept *= bool(p.scaled_wavelengths)
+    self._rates = (rates * (kept + (1 - kept) / p.scaling_factor)).astype(np.float32)
+
   def FProp(
     self, theta: core.NestedMap, inputs: tf.Tensor, position: tf.Tensor | None = None
   ) -> tf.Tensor:
     """`inputs` is `[B, T, N, embedding_dim]`, and `position` is `[B or 1, T]`."""
-    p = self.params
     inputs = tf.convert_to_tensor(inputs)
     if position is None:
       position = tf.range(core.GetShape(inputs)[1])[None]
-    half = p.embedding_dim // 2
-    ratio = p.max_timescale / p.min_timescale
-    rates = 1 / (p.min_timescale * ratio ** (np.arange(half) / half))
-    angles = tf.cast(position, tf.float32)[..., None, None] * rates.astype(np.float32)
+    angles = tf.cast(position, tf.float32)[..., None, None] * self._rates
     sin, cos = (tf.cast(fn(angles), inputs.dtype) for fn in (tf.sin, tf.cos))
     x1, x2 = tf.split(inputs, 2, axis=3)
     return tf.concat([x1 * cos - x2 * sin, x2 * cos + x1 * sin], 3)

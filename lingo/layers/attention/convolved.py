@@ -83,10 +83,11 @@ class ConvolvedAttention(MultiHeadedAttention):
     **kwargs: Any,
   ) -> tuple[tf.Tensor, NestedMap]:
     cache = cached_states.copy()
-    cache.recent = tf.concat(
-      [tf.cast(query_vec, cache.recent.dtype), cache.recent[:, :-1]], 1
-    )
-    x = tf.reduce_sum(
-      tf.multiply(*ops.Operands('conv', cache.recent, theta.conv_w)), 1, True
-    )
+    size, length = self.params.kernel_size, core.GetShape(query_vec)[1]
+    new = tf.cast(query_vec, cache.recent.dtype)
+    steps = tf.concat([cache.recent[:, ::-1], new], 1)
+    cache.recent = tf.reshape(steps[:, ::-1][:, :size], core.GetShape(cache.recent))
+    steps, w = ops.Operands('conv', steps, theta.conv_w)
+    x = tf.add_n([steps[:, size - age :][:, :length] * w[age] for age in range(size)])
+    x = tf.reshape(x, core.GetShape(query_vec))
     return super().ExtendStep(theta, x, cache, *args, **kwargs)

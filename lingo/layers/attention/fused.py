@@ -20,9 +20,15 @@ class FusedAttention(MultiHeadedAttention):
 
   def _CreateInputProjections(self, projection: config.InstantiableParams) -> None:
     """It has weights in their place."""
-    if self.params.multi_query:
+    p = self.params
+    if self._key_heads < p.num_heads:
       raise errors.ConfigError(
-        'FusedAttention needs a key for each head, not multi_query.'
+        'FusedAttention needs a key for each head, not multi_query or num_kv_heads.'
+      )
+    if p.use_bias and set(p.unbiased) & set(_PARTS):
+      raise errors.ConfigError(
+        'FusedAttention has one bias for queries, keys and values, so `unbiased` can '
+        "list only 'post'."
       )
 
   def _CreateLayerVariables(self) -> None:

@@ -15,6 +15,11 @@ def CausalPadding(length: Any) -> tf.Tensor:
   return (steps[None, :] > steps[:, None])[None]
 
 
+def Positions(time_step: Any, length: Any) -> tf.Tensor:
+  """`[B or 1, T]`: the places of `length` steps from `time_step`, a scalar or `[B]`."""
+  return tf.reshape(tf.cast(time_step, tf.int32), [-1, 1]) + tf.range(length)
+
+
 def SegmentMask(
   segment_ids: tf.Tensor,
   source_segment_ids: tf.Tensor | None = None,

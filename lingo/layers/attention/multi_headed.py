@@ -9,6 +9,8 @@ from lingo.core import NestedMap, ops
 from lingo.layers.attention import heads, masks
 from lingo.layers.dropout import DropoutLayer
 
+_PROJECTIONS = ('query', 'key', 'value', 'post')
+
 
 class MultiHeadedAttention(core.BaseLayer):
   """Attends from queries `[B, T, D]` to keys and values `[B, S, D]`."""
@@ -33,6 +35,14 @@ class MultiHeadedAttention(core.BaseLayer):
       'rel_bias_tpl', None, 'A RelativeBiasLayer, whose bias is added to the logits.'
     )
     p.Define('multi_query', False, 'Whether all heads share one key and one value.')
+    p.Define(
+      'num_kv_heads', 0, 'K: groups of N / K heads share a key and a value. Default: N.'
+    )
+    p.Define('unbiased', [], "Which of 'query', 'key', 'value', 'post' have no bias.")
+    p.Define('qk_norm_tpl', None, "A norm of each head's query and key, before `rope`.")
+    p.Define(
+      'window', 0, 'If set, a query sees only keys fewer than so many steps away.'
+    )
     p.Define('packed_input', False, 'Whether FProp must be given a segment mask.')
     return p
 
@@ -44,7 +54,8 @@ class MultiHeadedAttention(core.BaseLayer):
         f'The number of heads, {p.num_heads}, must divide the width, {p.hidden_dim}.'
       )
     self.dim_per_head = p.dim_per_head or p.hidden_dim // p.num_heads
-    self._key_heads = 1 if p.multi_query else p.num_heads
+    self._key_heads = p.num_kv_heads or (1 if p.multi_query else p.num_heads)
+    self._CheckFields()
     projection = heads.MultiHeadedProjectionLayer.Params().Set(
       input_dim=p.input_dim,
       num_heads=p.num_heads,
@@ -52,6 +63,8 @@ class MultiHeadedAttention(core.BaseLayer):
       use_bias=p.use_bias,
     )
     self._CreateInputProjections(projection)
+    for name in ('query_norm', 'key_norm') if p.qk_norm_tpl else ():
+      self.CreateChild(name, p.qk_norm_tpl.Copy().Set(input_dim=self.dim_per_head))
     if p.enable_query_scale and p.enable_per_dim_scale:
       scale = heads.PerDimScaleLayer.Params().Set(dim=self.dim_per_head)
       self.CreateChild('per_dim_scale', scale)
@@ -63,12 +76,33 @@ class MultiHeadedAttention(core.BaseLayer):
     dropout = DropoutLayer.Params().Set(keep_prob=1 - p.atten_dropout_prob)
     self.CreateChild('atten_dropout', dropout)
     projection.Set(input_dim=p.output_dim or p.input_dim, is_output_projection=True)
-    self.CreateChild('post', projection)
+    self._CreateProjection('post', projection)
+
+  def _CheckFields(self) -> None:
+    p = self.params
+    if self._key_heads < 1 or p.num_heads % self._key_heads:
+      raise errors.ConfigError(
+        f'num_kv_heads, {p.num_kv_heads}, must divide the {p.num_heads} heads.'
+      )
+    if p.multi_query and self._key_heads > 1:
+      raise errors.ConfigError('multi_query means num_kv_heads=1. Set one of the two.')
+    if p.window < 0:
+      raise errors.ConfigError(f'window cannot be negative; got {p.window}.')
+    for name in set(p.unbiased) - set(_PROJECTIONS):
+      raise errors.ConfigError(
+        f'unbiased: there is no projection {name!r}.{errors.Suggest(name, _PROJECTIONS)}'
+      )
+
+  def _CreateProjection(self, name: str, projection: config.InstantiableParams) -> None:
+    is_unbiased = name in self.params.unbiased
+    self.CreateChild(
+      name, projection.Copy().Set(use_bias=False) if is_unbiased else projection
+    )
 
   def _CreateInputProjections(self, projection: config.InstantiableParams) -> None:
-    self.CreateChild('query', projection)
+    self._CreateProjection('query', projection)
     for name in ('key', 'value'):
-      self.CreateChild(name, projection.Copy().Set(num_heads=self._key_heads))
+      self._CreateProjection(name, projection.Copy().Set(num_heads=self._key_heads))
 
   def _Project(self, theta: NestedMap, **inputs: tf.Tensor) -> NestedMap:
     """Projects those of `query`, `key` and `value` that are given to `[B, ·, N, H]`."""
@@ -94,8 +128,8 @@ class MultiHeadedAttention(core.BaseLayer):
     if self.params.packed_input and segment_mask is None:
       raise ValueError('packed_input is set, but no segment mask was given.')
     x = self._Project(theta, query=query_vec, key=key_vec, value=value_vec)
-    key, value = _HeadsFirst(self._Rotate(theta, x.key)), _HeadsFirst(x.value)
-    query = self._Rotate(theta, x.query)
+    key, value = _HeadsFirst(self._Placed(theta, x, 'key')), _HeadsFirst(x.value)
+    query = self._Placed(theta, x, 'query')
     return self._Attend(
       theta, query, key, value, paddings, segment_mask, per_step_padding
     )
@@ -119,36 +153,36 @@ class MultiHeadedAttention(core.BaseLayer):
     per_step_padding: tf.Tensor | None,
     time_step: Any,
   ) -> tuple[tf.Tensor, NestedMap]:
-    """Causal self-attention for one step `[B, 1, D]`; returns it and the new cache."""
+    """Causal self-attention for the next steps `[B, T, D]`; returns them and the cache.
+
+    `time_step` is the place of the first: one for all rows, or `[B]`. Only those T places
+    of the cache are written. Whatever lies beyond a query's own place is hidden from it,
+    so prompts of unequal length can be read at once, padded at their ends.
+    """
     x = self._Project(theta, query=query_vec, key=query_vec, value=query_vec)
-    position = tf.reshape(time_step, [1, 1])
-    steps = tf.range(core.GetShape(cached_states.key)[2])
-    now = tf.equal(steps, time_step)[:, None]
+    positions = masks.Positions(time_step, core.GetShape(query_vec)[1])
     cache = cached_states.copy()
-    for name, new in ('key', self._Rotate(theta, x.key, position)), ('value', x.value):
-      cache[name] = tf.where(
-        now, tf.cast(_HeadsFirst(new), cache[name].dtype), cache[name]
-      )
-    hidden = (steps > time_step)[None, None]
+    cache.key = _Written(cache.key, self._Placed(theta, x, 'key', positions), positions)
+    cache.value = _Written(cache.value, x.value, positions)
+    hidden = tf.range(core.GetShape(cache.key)[2]) > positions[..., None]
     if per_step_padding is not None:
       hidden |= tf.cast(per_step_padding, tf.bool)
-    query = self._Rotate(theta, x.query, position)
     out, _ = self._Attend(
       theta,
-      query,
+      self._Placed(theta, x, 'query', positions),
       cache.key,
       cache.value,
       paddings,
       segment_mask,
       hidden,
-      time_step=time_step,
+      positions=positions,
     )
     return out, cache
 
   def ProjectSource(self, theta: NestedMap, source_vecs: tf.Tensor) -> NestedMap:
     """Computes once the keys and values that `AttendToSource` reads at every step."""
     x = self._Project(theta, key=source_vecs, value=source_vecs)
-    return NestedMap(key=self._Rotate(theta, x.key), value=x.value).Transform(
+    return NestedMap(key=self._Placed(theta, x, 'key'), value=x.value).Transform(
       _HeadsFirst
     )
 
@@ -160,18 +194,26 @@ class MultiHeadedAttention(core.BaseLayer):
     paddings: tf.Tensor | None,
     time_step: Any,
   ) -> tf.Tensor:
-    """Cross-attention for one step `[B·K, 1, D]`, with K hypotheses for each source."""
-    rows, _, width = core.GetShape(query_vec)
-    grouped = tf.reshape(query_vec, [core.GetShape(source.key)[0], -1, width])
-    query = self._Project(theta, query=grouped).query
-    query = self._Rotate(theta, query, tf.reshape(time_step, [1, 1]))
+    """Cross-attention for steps `[B·R, T, D]`, with R hypotheses for each source."""
+    rows, length, width = core.GetShape(query_vec)
+    sources = core.GetShape(source.key)[0]
+    x = self._Project(theta, query=tf.reshape(query_vec, [sources, -1, width]))
+    positions = tf.broadcast_to(masks.Positions(time_step, length), [rows, length])
+    positions = tf.reshape(positions, [sources, -1])
+    query = self._Placed(theta, x, 'query', positions)
     out, _ = self._Attend(
-      theta, query, source.key, source.value, paddings, None, None, time_step=time_step
+      theta, query, source.key, source.value, paddings, None, None, positions=positions
     )
-    return tf.reshape(out, [rows, 1, out.shape[-1]])
+    return tf.reshape(out, [rows, length, out.shape[-1]])
 
-  def _Rotate(self, theta: NestedMap, x: tf.Tensor, position: Any = None) -> tf.Tensor:
-    return self.rope.FProp(theta.rope, x, position) if self.params.rope_tpl else x
+  def _Placed(
+    self, theta: NestedMap, projected: NestedMap, name: str, positions: Any = None
+  ) -> tf.Tensor:
+    """Returns the `query` or the `key`, normalised and rotated."""
+    x, norm = projected[name], f'{name}_norm'
+    if self.params.qk_norm_tpl:
+      x = self.children[norm].FProp(theta[norm], x)
+    return self.rope.FProp(theta.rope, x, positions) if self.params.rope_tpl else x
 
   def _Attend(
     self,
@@ -180,29 +222,54 @@ class MultiHeadedAttention(core.BaseLayer):
     key: tf.Tensor,
     value: tf.Tensor,
     *mask_inputs: tf.Tensor | None,
-    time_step: Any = None,
+    positions: tf.Tensor | None = None,
   ) -> tuple[tf.Tensor, tf.Tensor]:
-    """`query` is `[B, T, N, H]`; `key` and `value` are `[B, N or 1, S, H]`."""
+    """`query` is `[B, T, N, H]`, at `positions` `[B or 1, T]` or else from 0.
+
+    `key` and `value` are `[B, K, S, H]`.
+    """
     p = self.params
     if 'per_dim_scale' in self.children:
       query = self.per_dim_scale.FProp(theta.per_dim_scale, query)
     elif p.enable_query_scale:
       query *= self.dim_per_head**-0.5
-    (logits,) = ops.Operands('softmax', ops.MatMul(_HeadsFirst(query), key, True))
+    (logits,) = ops.Operands('softmax', _ByGroup(_HeadsFirst(query), key, True))
+    length, source_length = core.GetShape(logits)[2:]
+    queries = tf.range(length)[None] if positions is None else positions
+    keys = tf.range(source_length)
     if p.rel_bias_tpl:
-      queries, keys = (tf.range(n) for n in core.GetShape(logits)[2:])
-      queries = queries if time_step is None else tf.reshape(time_step, [1])
       logits += tf.cast(
         self.rel_bias.FProp(theta.rel_bias, queries, keys), logits.dtype
       )
     if p.atten_logit_cap:
       logits = p.atten_logit_cap * tf.tanh(logits / p.atten_logit_cap)
+    if p.window:
+      is_far = tf.abs(queries[..., None] - keys) >= p.window
+      logits = masks.Hide(logits, None, None, is_far)
     probs = tf.nn.softmax(masks.Hide(logits, *mask_inputs))
     kept = tf.cast(self.atten_dropout.FProp(theta.atten_dropout, probs), value.dtype)
-    mixed = ops.Named('attention_context', ops.MatMul(kept, value))
+    mixed = ops.Named('attention_context', _ByGroup(kept, value, False))
     return self.post.FProp(theta.post, _HeadsFirst(mixed)), probs
 
 
 def _HeadsFirst(x: tf.Tensor) -> tf.Tensor:
   """Swaps the time and head axes."""
   return tf.transpose(x, [0, 2, 1, 3])
+
+
+def _ByGroup(x: tf.Tensor, shared: tf.Tensor, transpose: bool) -> tf.Tensor:
+  """Multiplies `[B, N, T, ·]` by `[B, K, ·, ·]`, with no copy of that for each head."""
+  (batch, num_heads, length, width), groups = core.GetShape(x), shared.shape[1]
+  if groups == num_heads:
+    return ops.MatMul(x, shared, transpose)
+  x = tf.reshape(x, [batch, groups, num_heads // groups * length, width])
+  y = ops.MatMul(x, shared, transpose)
+  return tf.reshape(y, [batch, num_heads, length, core.GetShape(y)[3]])
+
+
+def _Written(cache: tf.Tensor, new: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+  """Puts `[B, T, K, H]` into `[B, K, S, H]`: in place, if nothing else holds the cache."""
+  batch, length, groups = core.GetShape(new, 3)
+  axes = tf.range(batch)[:, None, None], tf.range(groups), positions[..., None]
+  places = tf.stack([tf.broadcast_to(x, [batch, length, groups]) for x in axes], -1)
+  return tf.tensor_scatter_nd_update(cache, places, tf.cast(new, cache.dtype))

@@ -1,5 +1,7 @@
 """A learned bias on attention logits, by the distance from query to key."""
 
+import re
+
 import numpy as np
 import tensorflow as tf
 
@@ -34,6 +36,7 @@ class RelativeBiasLayer(core.BaseLayer):
     p.Define('num_buckets', 32, 'How many biases a head has.')
     p.Define('max_distance', 128, 'Greater distances share the last bucket.')
     p.Define('bidirectional', False, 'Whether later keys have half of the buckets.')
+    p.Define('shared', False, "Whether every layer of a stack uses the first one's.")
     return p
 
   def __init__(self, params: config.InstantiableParams) -> None:
@@ -43,6 +46,10 @@ class RelativeBiasLayer(core.BaseLayer):
 
   def _CreateLayerVariables(self) -> None:
     p = self.params
+    first = re.sub(r'\[\d+\](?!.*\[)', '[0]', self.path)
+    if p.shared and first != self.path:
+      self.AliasVariable('w', f'{first}.w')
+      return
     shape, axes = [p.num_heads, p.num_buckets], ('heads', None)
     self.CreateVariable(
       'w', core.WeightParams(shape, p.params_init, p.dtype, [core.TABLE], axes=axes)
@@ -51,10 +58,12 @@ class RelativeBiasLayer(core.BaseLayer):
   def FProp(
     self, theta: core.NestedMap, queries: tf.Tensor, keys: tf.Tensor
   ) -> tf.Tensor:
-    """Returns `[N, T, S]` for the positions `[T]` and `[S]`."""
+    """Returns `[..., N, T, S]` for the positions `[..., T]` and `[S]`."""
     p = self.params
-    offsets = tf.clip_by_value(queries[:, None] - keys, -p.max_distance, p.max_distance)
-    buckets = tf.gather(self._buckets, offsets + p.max_distance)
-    return tf.einsum(
-      'nk,tsk->nts', theta.w, tf.one_hot(buckets, p.num_buckets, dtype=theta.w.dtype)
+    offsets = tf.clip_by_value(
+      queries[..., None] - keys, -p.max_distance, p.max_distance
     )
+    buckets = tf.gather(self._buckets, offsets + p.max_distance)
+    chosen = tf.one_hot(buckets, p.num_buckets, dtype=theta.w.dtype)
+    rows = 'b' * (chosen.shape.rank - 3)
+    return tf.einsum(f'nk,{rows}tsk->{rows}nts', theta.w, chosen)

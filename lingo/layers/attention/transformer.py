@@ -109,7 +109,7 @@ class TransformerLayer(core.BaseLayer):
     cached_states: NestedMap,
     time_step: Any,
   ) -> tuple[tf.Tensor, NestedMap]:
-    """Computes one step `[B, 1, D]`; returns it and the new cache."""
+    """Computes the steps `[B, T, D]` from `time_step`; returns them and the cache."""
     x, cache = self.self_atten.ExtendStep(
       theta.self_atten, query_vec, cached_states, time_step
     )
@@ -251,7 +251,7 @@ class StackedTransformerLayers(core.BaseLayer):
     cached_states: NestedMap,
     time_step: Any,
   ) -> tuple[tf.Tensor, NestedMap]:
-    """Computes one step `[B, 1, D]`; returns it and the new cache."""
+    """Computes the steps `[B, T, D]` from `time_step`; returns them and the cache."""
     x, caches = query_vec, []
     for i, layer in enumerate(self.x_layers):
       source = aux_vec[i] if isinstance(aux_vec, list) else aux_vec
