@@ -111,7 +111,8 @@ def _Download(source: str, name: str) -> pathlib.Path | None:
     cause = str(e).strip().partition('\n')[0]
     raise errors.DataError(f'Cannot download {name} of {source}: {cause}') from e
   if source not in _commits:
-    _commits[source] = path.parent.name  # The cache has a folder for each commit.
+    # The cache has a folder for each commit.
+    _commits[source] = path.parents[name.count('/')].name
     _log.info(f'Using {model}@{_commits[source]}.')
   return path
 
@@ -124,21 +125,42 @@ def File(source: str, name: str) -> pathlib.Path:
   return path
 
 
-def ReadJson(path: pathlib.Path) -> dict[str, Any]:
+def ReadText(path: pathlib.Path) -> str:
   try:
-    content = json.loads(path.read_bytes())
-  except (OSError, ValueError, RecursionError) as e:
+    return path.read_text('utf-8-sig')
+  except (OSError, ValueError) as e:
+    raise errors.DataError(f'{path} cannot be read as text: {e}') from None
+
+
+def ParseJson(content: str | bytes, origin: object, kind: type = dict) -> Any:
+  try:
+    value = json.loads(content)
+  except (ValueError, RecursionError) as e:
+    raise errors.DataError(f'{origin} cannot be read as JSON: {e}') from None
+  if not isinstance(value, kind):
+    raise errors.DataError(
+      f'{origin} must hold a JSON {"object" if kind is dict else "list"}.'
+    )
+  return value
+
+
+def ReadJson(path: pathlib.Path, kind: type = dict) -> Any:
+  try:
+    return ParseJson(path.read_bytes(), path, kind)
+  except OSError as e:
     raise errors.DataError(f'{path} cannot be read as JSON: {e}') from None
-  if not isinstance(content, dict):
-    raise errors.DataError(f'{path} must hold a JSON object.')
-  return content
+
+
+def OptionalFile(source: str, name: str, is_rare: bool = False) -> pathlib.Path | None:
+  """Returns a file that a model need not have. Unless few do, going without is told."""
+  try:
+    return FindFile(source, name)
+  except UnreachableError:
+    if not is_rare:
+      _log.warning(f'Going on without {name} of {source}, which cannot be downloaded.')
+    return None
 
 
 def OptionalJson(source: str, name: str) -> dict[str, Any]:
-  """Returns the settings in a file that a model need not have."""
-  try:
-    path = FindFile(source, name)
-  except UnreachableError:
-    _log.warning(f'Going on without {name} of {source}, which cannot be downloaded.')
-    return {}
+  path = OptionalFile(source, name)
   return ReadJson(path) if path else {}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import json
 import random
 from collections.abc import Callable
 
@@ -70,6 +71,39 @@ def _Masked(folder):
   return ['the [MASK]']
 
 
+def _WriteLines(path, records):
+  path.write_text(''.join(json.dumps(record) + '\n' for record in records))
+
+
+def _Chats(folder):
+  tiny_pretrained.WriteRecorded('llama', folder / 'model')
+  rows = [{'prompt': a, 'completion': b} for a, b in _WORDS.items()]
+  _WriteLines(folder / 'train.jsonl', rows * 4)
+  _WriteLines(folder / 'dev.jsonl', rows)
+  return ['red']
+
+
+def _Preferences(folder):
+  lines = _Chats(folder)
+  rows = [{'prompt': a, 'chosen': b, 'rejected': a} for a, b in _WORDS.items()]
+  _WriteLines(folder / 'train.jsonl', rows * 4)
+  _WriteLines(folder / 'dev.jsonl', rows)
+  return lines
+
+
+def _T5(folder):
+  tiny_pretrained.WriteRecorded('flan-t5', folder / 'model')
+  rows = [{'source': a, 'target': b} for a, b in _WORDS.items()]
+  _WriteLines(folder / 'train.jsonl', rows * 4)
+  _WriteLines(folder / 'dev.jsonl', rows)
+  return ['red']
+
+
+def _Whisper(folder):
+  tiny_pretrained.WriteRecorded('whisper', folder / 'model')
+  return _Tones(folder)
+
+
 @dataclasses.dataclass(frozen=True)
 class Family:
   """`write(folder)` makes the data, and returns lines to predict. `{data}` is that folder."""
@@ -125,4 +159,23 @@ FAMILIES = {
     _Masked,
     'PRETRAINED={data}/model MAX_LENGTH=48 TOKEN_BUDGET=192',
   ),
+}
+
+# Their tiny models are those that transformers wrote.
+RECORDED = {
+  'chat': Family(
+    'lm.chat.FineTune', _Chats, 'PRETRAINED={data}/model SEQ_LEN=48', _GREEDY
+  ),
+  'preferences': Family(
+    'lm.chat.Preferences',
+    _Preferences,
+    'PRETRAINED={data}/model SEQ_LEN=24 BATCH_TOKENS=96 LORA_RANK=2 input.num_buckets=1',
+    _GREEDY,
+  ),
+  't5': Family(
+    'mt.t5.FineTune',
+    _T5,
+    'PRETRAINED={data}/model MAX_LENGTH=16 BATCH_TOKENS=64 PREFIX=de: input.num_buckets=1',
+  ),
+  'whisper': Family('asr.whisper.FineTune', _Whisper, 'PRETRAINED={data}/model'),
 }

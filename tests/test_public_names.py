@@ -24,6 +24,15 @@ def test_the_public_names_are_pinned(golden):
   )
 
 
+def _Holds(fact, facts):
+  """A command may come to require fewer flags."""
+  command, is_requirement, before = fact.partition('requires [')
+  if not is_requirement:
+    return fact in facts
+  now = [x.partition('[')[2] for x in facts if x.startswith(f'{command}requires [')]
+  return any(set(re.findall(r'\w+', x)) <= set(re.findall(r'\w+', before)) for x in now)
+
+
 @pytest.mark.parametrize('release', _RELEASES, ids=lambda path: path.stem)
 def test_arguments_fields_attributes_and_flags_of_a_release_remain(release):
   now, broken, owner = surface.Surface(), [], None
@@ -31,7 +40,7 @@ def test_arguments_fields_attributes_and_flags_of_a_release_remain(release):
     if not line.startswith(' '):
       owner = line
       broken += [owner] * (owner not in now)
-    elif line[1:] not in now.get(owner, ()):
+    elif not _Holds(line[1:], now.get(owner, ())):
       broken.append(f'{owner}:{line}')
   assert owner and broken == []
 

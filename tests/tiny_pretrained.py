@@ -1,6 +1,7 @@
 """Tiny random models in Hugging Face's format, and the inputs that they are tried on."""
 
 import json
+import pathlib
 
 import numpy as np
 import safetensors.numpy
@@ -108,6 +109,79 @@ def WriteBert(folder):
     'num_attention_heads': 2,
   }
   return _Write(folder, config, shapes, tokenizer)
+
+
+CHAT_TEMPLATE = (
+  "{% for m in messages %}<|im_start|>{{ m['role'][0] }}\n{{ m['content'] | trim }}"
+  '<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>a\n{% endif %}'
+)
+FAMILIES_FILE = pathlib.Path(__file__).parent / 'tasks/pretrained/families.npz'
+_WHISPER = 'endoftext startoftranscript en de translate transcribe notimestamps'
+
+
+def WriteTokenizer(name, folder):
+  """One id a byte, and the special tokens of the family in `name`. Returns their count."""
+  folder.mkdir(parents=True, exist_ok=True)
+  pieces = [*map(chr, [*range(33, 127), *range(161, 173), *range(174, 324)])]
+  settings, before, after = {'tokenizer_class': 'PreTrainedTokenizerFast'}, [], []
+  if 'bert' in name:
+    specials = ['<s>', '<pad>', '</s>', '<unk>', '<mask>']
+    keys = ['cls_token', 'pad_token', 'sep_token', 'unk_token', 'mask_token']
+    settings |= zip(keys, specials, strict=True)
+    before, after = ['<s>'], ['</s>']
+  elif 't5' in name:
+    specials, after = ['<pad>', '</s>', '<unk>'], ['</s>']
+    settings |= zip(['pad_token', 'eos_token', 'unk_token'], specials, strict=True)
+  elif 'whisper' in name:
+    specials = [f'<|{word}|>' for word in _WHISPER.split()]
+    settings['eos_token'] = specials[0]
+    generation = {
+      'decoder_start_token_id': 257,
+      'eos_token_id': 256,
+      'pad_token_id': 256,
+      'is_multilingual': True,
+      'lang_to_id': {'<|en|>': 258, '<|de|>': 259},
+      'task_to_id': {'translate': 260, 'transcribe': 261},
+      'no_timestamps_token_id': 262,
+      'suppress_tokens': [*range(94, 220), *range(221, 256), *range(257, 263)],
+      'begin_suppress_tokens': [220, 256],
+      'max_length': 32,
+    }
+    (folder / 'generation_config.json').write_text(json.dumps(generation))
+  else:
+    specials = ['<|endoftext|>', '<|im_start|>', '<|im_end|>']
+    settings |= {'eos_token': '<|im_end|>', 'chat_template': CHAT_TEMPLATE}
+  pieces = pieces + specials if 'whisper' in name else specials + pieces
+  level = {'type': 'ByteLevel', 'add_prefix_space': False, 'trim_offsets': True}
+  model = {'type': 'BPE', 'merges': []}
+  tokenizer = _Tokenizer(pieces, specials, model, pre_tokenizer=level, decoder=level)
+  single = [{'SpecialToken': {'id': s, 'type_id': 0}} for s in before + after]
+  single.insert(len(before), {'Sequence': {'id': 'A', 'type_id': 0}})
+  tokenizer['post_processor'] = {
+    'type': 'TemplateProcessing',
+    'single': single,
+    'pair': [*single, {'Sequence': {'id': 'B', 'type_id': 0}}],
+    'special_tokens': {
+      s: {'id': s, 'ids': [pieces.index(s)], 'tokens': [s]} for s in before + after
+    },
+  }
+  (folder / 'tokenizer.json').write_text(json.dumps(tokenizer))
+  (folder / 'tokenizer_config.json').write_text(json.dumps(settings))
+  return len(pieces)
+
+
+def WriteRecorded(name, folder):
+  """Writes a tiny model again as transformers wrote it for record_families.py."""
+  WriteTokenizer(name, folder)
+  with np.load(FAMILIES_FILE) as recorded:
+    for file in 'config.json', 'model.safetensors':
+      (folder / file).write_bytes(recorded[f'{name}:{file}'].tobytes())
+  return str(folder)
+
+
+def Chirp(seconds=0.8):
+  time = np.arange(int(16000 * seconds)) / 16000
+  return (0.3 * np.sin(2 * np.pi * (200 + 2000 * time) * time)).astype(np.float32)
 
 
 def Summary(logits):

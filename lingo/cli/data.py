@@ -15,6 +15,7 @@ from lingo.cli import flags
 
 def AddArguments(parser: argparse.ArgumentParser) -> None:
   flags.AddConfig(parser)
+  flags.AddPretrained(parser)
   parser.add_argument('--dataset', default='train', help='default: train')
   parser.add_argument(
     '--step', type=int, default=0, help='from 0; in other data sets, a batch'

@@ -1,8 +1,12 @@
 """Flags that several commands share, and what they open."""
 
 import argparse
+import contextlib
+import glob
 import json
-from collections.abc import Mapping
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lingo import config, errors
@@ -41,6 +45,7 @@ _REWRITES = {
   'recompute_checkpoints': ('SELECTOR', "in a stack, keep only these layers' outputs"),
   'outline': ('SELECTOR', 'trace those of these layers that are alike only once'),
   'loop': ('SELECTOR', 'run these layers of a stack as one loop, which compiles once'),
+  'teacher': ('RUN_OR_NAME', 'distil from this run or pretrained model'),
 }
 
 
@@ -76,10 +81,63 @@ def AddChanges(parser: argparse.ArgumentParser) -> None:
 
 def AddCheckpoint(parser: argparse.ArgumentParser) -> None:
   """Adds the flags that choose a trained model."""
-  parser.add_argument('--logdir', required=True, help='the run directory')
+  parser.add_argument('--logdir', help='the run directory')
+  AddPretrained(parser)
+  parser.add_argument('--model', help='with --pretrained: the recipe that reads data')
+  parser.set_defaults(needs_model=True)
   parser.add_argument(
     '--checkpoint', help='latest (the default), best, a step or a path'
   )
+
+
+def AddPretrained(parser: argparse.ArgumentParser, frozen: bool = True) -> None:
+  """For a command that only reads a model. With `frozen`, it takes no training step."""
+  parser.add_argument(
+    '--pretrained',
+    metavar='NAME_OR_FOLDER',
+    help='in place of --logdir: a Hugging Face model, as it was published',
+  )
+  parser.set_defaults(frozen=frozen)
+
+
+@contextlib.contextmanager
+def Resolved(args: argparse.Namespace) -> Iterator[argparse.Namespace]:
+  """Yields the flags with a temporary run directory in the place of --pretrained."""
+  if getattr(args, 'pretrained', None) is None:
+    if getattr(args, 'needs_model', False) and (args.logdir is None or args.model):
+      raise errors.ConfigError(
+        'Give the --logdir of a run, or --pretrained. --model goes only with the latter.'
+      )
+    yield args
+    return
+  for name in 'logdir', 'checkpoint', 'follow':
+    if getattr(args, name, None):
+      raise errors.ConfigError(f'Give either --pretrained or --{name}.')
+  from lingo.tasks import pretrained
+
+  given = getattr(args, 'set', [])
+  attributes = [text for text in given if overrides.Override.Parse(text).is_attribute]
+  folder = tempfile.mkdtemp(prefix='lingo-')
+  try:
+    pretrained.MakeRun(
+      args.pretrained,
+      folder,
+      model=args.model,
+      datadir=getattr(args, 'datadir', None) or ('.' if 'dataset' in args else None),
+      attributes=attributes,
+      frozen=args.frozen,
+    )
+    fields = [text for text in given if text not in attributes]
+    changes = {'logdir': folder, 'model': None, 'set': fields}
+    yield argparse.Namespace(**vars(args) | changes)
+  finally:
+    if not glob.glob(f'{glob.escape(folder)}/decoder_*'):  # Those are results.
+      shutil.rmtree(folder, ignore_errors=True)
+
+
+def HasData(args: argparse.Namespace) -> bool:
+  """Whether the flags lead to real data."""
+  return bool(args.datadir or (args.logdir and not getattr(args, 'pretrained', None)))
 
 
 def AddEager(parser: argparse.ArgumentParser) -> None:
@@ -115,7 +173,7 @@ def _RewriteOverrides(args: argparse.Namespace) -> list[overrides.Override]:
         overrides.Override(f'--replace {key}', value) for key, _, value in pairs
       ]
     elif values:
-      value = values[-1] if name == 'precision' else ','.join(values)
+      value = values[-1] if name in ('precision', 'teacher') else ','.join(values)
       found.append(overrides.Override(f'--{name}', value))
   return found
 

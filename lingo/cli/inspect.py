@@ -10,6 +10,7 @@ from lingo.cli import flags
 
 def AddArguments(parser: argparse.ArgumentParser) -> None:
   flags.AddConfig(parser)
+  flags.AddPretrained(parser)
   parser.add_argument(
     '--depth', type=int, help='leave out layers nested deeper than this'
   )
@@ -116,7 +117,7 @@ def _PrintOps(stage: Any, assets: Any, args: argparse.Namespace) -> None:
   from lingo.runtime.state import live_model
 
   def Count() -> op_counts.Counts:
-    batch = probe.SampleBatch(stage, is_real=bool(args.datadir or args.logdir))
+    batch = probe.SampleBatch(stage, is_real=flags.HasData(args))
     return op_counts.CountOps(probe.Loaded(live_model.LiveModel(stage)), batch)
 
   counts = probe.WithAssets(assets, Count)

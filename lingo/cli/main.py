@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from lingo import errors, startup
+from lingo.cli import flags
 
 # Each is a module of this package, with `AddArguments(parser)` and `Run(args)`.
 COMMANDS = (
@@ -81,7 +82,8 @@ def _Dispatch(argv: Sequence[str]) -> int | None:
   args = parser.Parse(rest)
   if getattr(module, 'NEEDS_TENSORFLOW', True):
     startup.TuneProcess()
-  return module.Run(args)
+  with flags.Resolved(args) as resolved:
+    return module.Run(resolved)
 
 
 def Main(argv: Sequence[str] | None = None) -> int:

@@ -18,6 +18,10 @@ _OPTIONS = {
   'top_k': 'sampling: choose among so many of the likeliest tokens',
   'top_p': 'sampling: choose among the fewest tokens that have this probability',
   'seed': 'sampling: the seed',
+  'system': 'chat: the system message',
+  'source_prefix': "text to text: what goes before each line, as in 'summarize: '",
+  'language': 'Whisper: the code of what is spoken',
+  'translate': 'Whisper: True gives an English translation',
 }
 
 

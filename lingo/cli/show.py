@@ -11,6 +11,7 @@ from lingo.config import paths, provenance, stored, text
 
 def AddArguments(parser: argparse.ArgumentParser) -> None:
   flags.AddConfig(parser)
+  flags.AddPretrained(parser)
   view = parser.add_mutually_exclusive_group()
   view.add_argument('--why', metavar='PATH', help='explain one field or attribute')
   view.add_argument('--changed', action='store_true', help='leave out the defaults')

@@ -10,6 +10,7 @@ from lingo.cli import flags
 
 def AddArguments(parser: argparse.ArgumentParser) -> None:
   flags.AddConfig(parser)
+  flags.AddPretrained(parser, frozen=False)
   parser.add_argument('--steps', type=int, default=5, help='the steps of each turn')
   flags.AddJson(parser)
 
@@ -25,7 +26,7 @@ def Run(args: argparse.Namespace) -> None:
   stage = stages.ResolveStages(experiment)[-1]
 
   def Time() -> list[tuning.Timing]:
-    batch = probe.SampleBatch(stage, is_real=bool(args.datadir or args.logdir))
+    batch = probe.SampleBatch(stage, is_real=flags.HasData(args))
     return tuning.TimePlans(stage, batch, args.steps)
 
   timings = probe.WithAssets(assets, Time)

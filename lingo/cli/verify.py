@@ -14,6 +14,7 @@ _MOST_LAYERS_SHOWN = 12
 
 def AddArguments(parser: argparse.ArgumentParser) -> None:
   flags.AddConfig(parser)
+  flags.AddPretrained(parser, frozen=False)
   parser.add_argument('--steps', type=int, default=5, help='how many steps to time')
   flags.AddJson(parser)
 
@@ -33,7 +34,7 @@ def Run(args: argparse.Namespace) -> int:
     given = []
 
   def Verify() -> verification.Report:
-    batch = probe.SampleBatch(stage, is_real=bool(args.datadir or args.logdir))
+    batch = probe.SampleBatch(stage, is_real=flags.HasData(args))
     return verification.Verify(stage, batch, given, args.steps)
 
   report = probe.WithAssets(assets, Verify)

@@ -6,7 +6,8 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
-from lingo import config
+from lingo import config, errors
+from lingo.config import paths
 from lingo.core import selectors, weights
 
 STRUCTURE, PRECISION, PLACEMENT, RECOMPUTATION, OUTLINING = range(5)
@@ -31,6 +32,9 @@ class Rewrite(config.Configurable):
 
   def Finish(self, root: Any) -> None:
     """Runs once the whole tree exists, and before its variables do."""
+
+  def Settle(self, root: Any) -> None:
+    """Runs after every rewrite's `Finish`, when it is known which weights are trained."""
 
   def Touched(self, root: Any) -> list[str]:
     """The paths of the layers that it changed, for `lingo verify`."""
@@ -127,6 +131,26 @@ def BuildModel(
     return params.Instantiate()
 
 
+def AttachFrozen(parent: Any, name: str, params: config.InstantiableParams) -> Any:
+  """Gives `parent` a child that is never trained, such as a teacher. For `Finish`.
+
+  The child is built as a tree apart, so only its own rewrites shape it.
+  """
+  if name in parent.children:
+    raise errors.ConfigError(f'{parent} already has a child {name!r}.')
+  site = Site(Build(dry=True), parent, paths.Join(parent.path, name), scope=name)
+  child = parent.children[name] = BuildAt(site, params)
+  for weight in child.Weights():
+    weight.trainable = False
+  FinishRewrites(child)
+  return child
+
+
+def OwnTree(root: Any) -> list[Any]:
+  """The layers from `root` down, without those that `AttachFrozen` has added."""
+  return [layer for layer in root.Layers() if BuildOf(layer) is BuildOf(root)]
+
+
 def BuildOf(layer: Any) -> Build:
   return layer._site.build
 
@@ -139,9 +163,10 @@ def AllRewrites(root: Any) -> list[tuple[Any, Rewrite]]:
 
 
 def FinishRewrites(root: Any) -> None:
-  for layer, rewrite in AllRewrites(root):
-    with selectors.Inside(rewrite.scope):
-      rewrite.Finish(layer)
+  for phase in 'Finish', 'Settle':
+    for layer, rewrite in AllRewrites(root):
+      with selectors.Inside(rewrite.scope):
+        getattr(rewrite, phase)(layer)
 
 
 def BuildAt(site: Site, params: config.InstantiableParams, first: int = 0) -> Any:

@@ -33,15 +33,21 @@ def Recomputed(fn: Callable[..., Any], theta: Any, /, *args: Any, **kwargs: Any)
 
 
 def InSlices(
-  fn: Callable[..., Any], theta: Any, rows: Sequence[tf.Tensor], count: int
+  fn: Callable[..., Any],
+  theta: Any,
+  rows: Sequence[tf.Tensor],
+  count: int,
+  used: tf.Tensor | None = None,
 ) -> Any:
   """Returns `fn(theta, *rows)`, computed on `count` slices of the first axis in turn.
 
   `fn` treats each row alone, draws no random numbers and has no side outputs. What it
-  holds, forward and backward, it holds for one slice at a time.
+  holds, forward and backward, it holds for one slice at a time. If only the first
+  `used` rows matter, the slices after them are not computed, and give zeros.
   """
   total = shapes.GetShape(rows[0])[0]
   size = (total + count - 1) // count
+  stop = None if used is None else tf.maximum(1, (used + size - 1) // size)
 
   def Split(x: tf.Tensor) -> tf.Tensor:
     rest = shapes.GetShape(x)[1:]
@@ -63,7 +69,7 @@ def InSlices(
     ]
 
   def Run(inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    return Scan(lambda i, _: ([], call.Run(*At(inputs, i))), [], specs, count)[1]
+    return Scan(lambda i, _: ([], call.Run(*At(inputs, i))), [], specs, count, stop)[1]
 
   @tf.custom_gradient
   def Forward(*values: tf.Tensor) -> Any:
@@ -79,7 +85,7 @@ def InSlices(
         return list(map(_Add, sums, found)), found[len(sums) :]
 
       zeros = [tf.zeros_like(w, max(tf.float32, w.dtype, key=_Size)) for w in weights]
-      sums, per_row = Scan(Step, zeros, slices, count)
+      sums, per_row = Scan(Step, zeros, slices, count, stop)
       return [tf.cast(s, w.dtype) for s, w in zip(sums, weights, strict=True)] + per_row
 
     return Run(With(inputs, floats, map(tf.stop_gradient, values))), Backward
@@ -94,8 +100,12 @@ def Scan(
   carry: list[tf.Tensor],
   specs: Sequence[tf.TensorSpec],
   count: int,
+  stop: tf.Tensor | None = None,
 ) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
-  """Loops `carry, outputs = step(index, carry)`; returns it and the stacked outputs."""
+  """Loops `carry, outputs = step(index, carry)`; returns it and the stacked outputs.
+
+  If the loop is to `stop` before `count`, the remaining outputs are zeros.
+  """
 
   def Body(index: tf.Tensor, before: Any, arrays: Any) -> Any:
     after, outputs = step(index, list(before))
@@ -105,7 +115,7 @@ def Scan(
 
   arrays = [tf.TensorArray(s.dtype, count, element_shape=s.shape) for s in specs]
   _, last, arrays = tf.while_loop(
-    lambda index, *_: index < count,
+    lambda index, *_: index < (count if stop is None else stop),
     Body,
     (tf.constant(0), carry, arrays),
     parallel_iterations=1,

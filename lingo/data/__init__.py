@@ -17,7 +17,7 @@ from lingo.data.lingvo_inputs import (
 )
 from lingo.data.record_input import RecordInput
 from lingo.data.records import Record
-from lingo.data.splits import FindSplit
+from lingo.data.splits import FileKinds, FindSplit
 from lingo.data.step_sources import CrossBatchMixingDataSource, CurriculumDataSource
 from lingo.data.tf_sources import (
   CustomTFDatasetTransform,
@@ -41,6 +41,7 @@ __all__ = [
   'DataSource',
   'Delivery',
   'Feature',
+  'FileKinds',
   'FindSplit',
   'Place',
   'PrefixedDataSource',

@@ -17,12 +17,14 @@ class Feature:
     is_tokens: Whether it holds the tokenizer's ids, which subword dropout may recut.
     pad_to: A sequence's own fixed length. If None it is padded to the batch's length,
       and the longest such sequence gives the example's length.
+    marks: If set, this sequence is nonzero at those tokens of that feature which count.
   """
 
   dtype: Any
   shape: tuple[int | None, ...] = ()
   is_tokens: bool = False
   pad_to: int | None = None
+  marks: str = ''
 
   @property
   def is_sequence(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lingo import core, errors
-from lingo.data import base_input, reader, record_input, summary
+from lingo.data import base_input, reader, record_input, summary, tally
 from lingo.data import features as features_lib
 
 _Draws = list[tuple[list[str], reader.Draw]]  # With the name of each part.
@@ -80,7 +80,11 @@ def _Examples(
 
 def _Figures(generator: record_input.RecordInput, draws: _Draws) -> dict[str, Any]:
   features = generator.features
-  sequences = [name for name, feature in features.items() if feature.is_sequence]
+  sequences = [
+    name
+    for name, feature in features.items()
+    if feature.is_sequence and not feature.marks
+  ]
   sources: collections.Counter[str] = collections.Counter()
   lengths: dict[str, list[int]] = {name: [] for name in sequences}
   room = tokens = unknown = 0
@@ -94,7 +98,7 @@ def _Figures(generator: record_input.RecordInput, draws: _Draws) -> dict[str, An
         lengths[name].append(len(example[name]))
         if features[name].is_tokens:
           tokens += len(example[name])
-          unknown += int((example[name] == generator.tokenizer.unk_id).sum())
+          unknown += tally.CountUnknown(example[name], generator.tokenizer)
   figures: dict[str, Any] = {
     'batches': len(draws),
     'shares': {name: n / sources.total() for name, n in sources.most_common()},

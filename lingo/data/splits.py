@@ -3,6 +3,7 @@
 import fnmatch
 import glob
 import logging
+import os
 from collections.abc import Callable, Iterator, Sequence
 
 from lingo import config, errors
@@ -82,6 +83,12 @@ def FindSplit(
       f'read. A dev set is called {" and ".join(usual)}.'
     )
   return train.Set(holdout=_HOLDOUT, read_holdout=split == 'dev')
+
+
+def FileKinds(datadir: str | None) -> set[str]:
+  """Returns the endings of a folder's files, such as '.txt', whether gzipped or not."""
+  names = files.ListFolder(datadir) if datadir else []
+  return {os.path.splitext(name.lower().removesuffix('.gz'))[1] for name in names}
 
 
 def _Whole(names: list[str], found: list[list[str]]) -> list[list[str]]:

@@ -1,5 +1,6 @@
 """Says in two lines how a data set was read."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,13 +31,24 @@ def Shown(
   features: Mapping[str, features_lib.Feature],
   tokenizer: Any,
 ) -> dict[str, Any]:
-  """Returns an example for people, with its tokens as text."""
-  return {
-    name: tokenizer.DecodeDocument(example[name].tolist())
-    if feature.is_tokens and tokenizer
-    else Summarize(example[name])
-    for name, feature in features.items()
-  }
+  """Returns an example for people: its tokens as text, with those that count in ⟦ ⟧."""
+  marks = {f.marks: example[name] for name, f in features.items() if f.marks}
+
+  def Text(name: str) -> str:
+    ids = example[name].tolist()
+    flags = map(bool, marks[name]) if name in marks else [False] * len(ids)
+    runs = itertools.groupby(zip(flags, ids, strict=True), lambda pair: pair[0])
+    texts = [
+      (flag, tokenizer.DecodeDocument([i for _, i in run])) for flag, run in runs
+    ]
+    return ''.join(f'⟦{text}⟧' if flag else text for flag, text in texts)
+
+  def Value(name: str, feature: features_lib.Feature) -> Any:
+    if feature.marks:
+      return f'{np.count_nonzero(example[name])} of {len(example[name])} tokens count'
+    return Text(name) if feature.is_tokens and tokenizer else Summarize(example[name])
+
+  return {name: Value(name, feature) for name, feature in features.items()}
 
 
 def Lines(

@@ -175,10 +175,14 @@ def Tokens(ids: Any, tokenizer: Any) -> None:
   """Counts tokens, and those that the vocabulary lacks."""
   if tally := _current.get():
     tally.tokens += len(ids)
-    unk_id = tokenizer.unk_id
-    n = ids.count(unk_id) if isinstance(ids, list) else np.sum(np.equal(ids, unk_id))
-    if n and unk_id != tokenizer.eos_id:  # GPT-2 has one special token for every use.
-      tally.unknown += int(n)
+    tally.unknown += CountUnknown(ids, tokenizer)
+
+
+def CountUnknown(ids: Any, tokenizer: Any) -> int:
+  unk_id = tokenizer.unk_id
+  n = ids.count(unk_id) if isinstance(ids, list) else np.sum(np.equal(ids, unk_id))
+  # GPT-2 has one special token for every use.
+  return int(n) if n and unk_id != tokenizer.eos_id else 0
 
 
 def Note(fact: str) -> None:

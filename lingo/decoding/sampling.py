@@ -1,6 +1,6 @@
 """Sampling from any model that has a step function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -41,11 +41,13 @@ def Sample(
   temperature: Any = 1.0,
   top_k: Any = 0,
   top_p: Any = 1.0,
+  stop_ids: Sequence[int] = (),
 ) -> tf.Tensor:
   """Fills each row of `ids`, `[B, T]`, after its prompt of at least one token.
 
   A row's tokens depend on its own prompt and its own int64 seed alone, and so not on
-  the batch that it is in.
+  the batch that it is in. It ends once every row has drawn one of `stop_ids`; what
+  follows a row's first is then meaningless.
   """
   length = core.GetShape(ids)[1]
 
@@ -66,7 +68,14 @@ def Sample(
       state,
     )
 
-  return tf.while_loop(lambda t, *_: t + 1 < length, Extend, (0, ids, state))[1]
+  def GoesOn(t: tf.Tensor, ids: tf.Tensor, state: Any) -> tf.Tensor:
+    if not stop_ids:
+      return t + 1 < length
+    is_drawn = (tf.range(length) >= prompt_lengths[:, None]) & (tf.range(length) <= t)
+    is_stop = tf.reduce_any(tf.equal(ids[..., None], list(stop_ids)), -1)
+    return (t + 1 < length) & ~tf.reduce_all(tf.reduce_any(is_drawn & is_stop, 1))
+
+  return tf.while_loop(GoesOn, Extend, (0, ids, state))[1]
 
 
 def _Uniform(seeds: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:

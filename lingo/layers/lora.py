@@ -47,6 +47,12 @@ class Adapted(core.BaseLayer):
     return w + tf.reshape(change, w.shape)
 
 
+def Adapters(layer: core.BaseLayer) -> list[core.Weight]:
+  """A layer's own `lora_a` and `lora_b`, if it has them."""
+  keys = Adapted.FRESH_WEIGHTS if isinstance(layer, Adapted) else ()
+  return [layer.OwnWeights()[key] for key in keys]
+
+
 class LoraProjectionLayer(Adapted, ProjectionLayer):
   """A `ProjectionLayer` with an adapter."""
 

@@ -14,6 +14,8 @@ from lingo.layers.embedding import SimpleEmbeddingLayer
 from lingo.layers.projection import ProjectionLayer
 from lingo.layers.softmax import SimpleFullSoftmax
 
+_UNWEIGHTED = -1
+
 
 class _Sliced(core.BaseLayer):
   @classmethod
@@ -78,9 +80,47 @@ class SlicedSoftmax(_Sliced, SimpleFullSoftmax):
 
   MIXES_DTYPES = True
 
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define(
+      'skip_unweighted',
+      False,
+      'Whether rows whose id has no weight are left out, which saves their work. Their '
+      '`per_example_xent` and `per_example_argmax` are then 0.',
+    )
+    return p
+
+  def FProp(
+    self,
+    theta: NestedMap,
+    inputs: tf.Tensor,
+    class_weights: tf.Tensor,
+    class_ids: tf.Tensor | None = None,
+    class_probabilities: tf.Tensor | None = None,
+  ) -> NestedMap:
+    if self.params.skip_unweighted and class_ids is not None:
+      has_weight = tf.not_equal(tf.reshape(class_weights, core.GetShape(class_ids)), 0)
+      class_ids = tf.where(has_weight, tf.cast(class_ids, tf.int32), _UNWEIGHTED)
+    return super().FProp(theta, inputs, class_weights, class_ids, class_probabilities)
+
   def _Score(self, theta: NestedMap, inputs: tf.Tensor, labels: tf.Tensor) -> NestedMap:
     def Score(*args: Any) -> NestedMap:
       out = SimpleFullSoftmax._Score(self, *args)
       return out.GetSlice(['per_example_argmax', 'per_example_xent'])
 
-    return self._InSlices(Score, theta, inputs, labels)
+    if not (self.params.skip_unweighted and labels.shape.rank == 1):
+      return self._InSlices(Score, theta, inputs, labels)
+    is_used = tf.not_equal(labels, _UNWEIGHTED)
+    flags = tf.cast(is_used, tf.int32)
+    used = tf.reduce_sum(flags)
+    places = tf.where(is_used, tf.cumsum(flags), used + tf.cumsum(1 - flags)) - 1
+    rows = [_Moved(x, places) for x in (inputs, tf.maximum(labels, 0))]
+    out = replay.InSlices(Score, theta, rows, self.params.serialization_factor, used)
+    return out.Transform(
+      lambda x: tf.where(is_used, tf.gather(x, places), tf.zeros([], x.dtype))
+    )
+
+
+def _Moved(x: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
+  return tf.ensure_shape(tf.scatter_nd(places[:, None], x, tf.shape(x)), x.shape)

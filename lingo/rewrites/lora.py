@@ -43,8 +43,7 @@ class Lora(replace.Replace):
 
 
 def _Adapters(root: core.BaseLayer) -> list[core.Weight]:
-  adapted = (x for x in root.Layers() if isinstance(x, lora.Adapted))
-  return [x.OwnWeights()[key] for x in adapted for key in x.FRESH_WEIGHTS]
+  return [weight for layer in root.Layers() for weight in lora.Adapters(layer)]
 
 
 def MergedValues(root: core.BaseLayer, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -22,6 +22,8 @@ _SELECTING: dict[str, tuple[Any, dict[str, Any]]] = {
   '--recompute': (recompute.Recompute, {}),
   '--recompute_checkpoints': (recompute.RecomputeCheckpoints, {}),
 }
+# It opens runs and pretrained models, which are known only further down the imports.
+_DISTILL = 'lingo.tasks.distillation:Distill'
 _PRECISIONS = {
   f'{name}-o{level}': {'dtype': dtype, 'level': level}
   for name, dtype in (('bf16', tf.bfloat16), ('fp16', tf.float16))
@@ -45,8 +47,11 @@ def Apply(task: params_lib.Params, override: overrides.Override) -> None:
       raise errors.ConfigError(
         f'--precision takes {", ".join(_PRECISIONS)} or float32; got {value!r}.'
       )
+  elif flag == '--teacher':
+    cls, identity = names.Resolve(_DISTILL), {}
+    fields = None if value == 'none' else cls.TeacherFields(value, task)
   else:
-    known = [*_SELECTING, '--replace', '--precision']
+    known = [*_SELECTING, '--replace', '--precision', '--teacher']
     raise errors.ConfigError(f'Unknown override {flag!r}.{errors.Suggest(flag, known)}')
   rewrites = list(task.rewrites)
   same = [

@@ -177,7 +177,10 @@ class Run:
       return Load(self.directory.OpenCheckpoint(choice, self.ranking))
     if found := checkpoints.Latest(self.directory.train, Load):
       return found
-    _log.warning(f'{self.directory.path} has no checkpoint: using the initial weights.')
+    if self.last_step:
+      _log.warning(
+        f'{self.directory.path} has no checkpoint: using the initial weights.'
+      )
     return self.Load(None, training=False)
 
 

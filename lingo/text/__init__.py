@@ -1,6 +1,7 @@
 """Tokenizers, word pieces and vocabulary learning."""
 
 from lingo.text.base_tokenizer import BaseTokenizer, FileTokenizer
+from lingo.text.chat import ChatTemplate
 from lingo.text.hugging_face import HuggingFaceTokenizer
 from lingo.text.lines import ReadLines
 from lingo.text.simple_tokenizers import (
@@ -15,6 +16,7 @@ __all__ = [
   'AsciiTokenizer',
   'BaseTokenizer',
   'CharTokenizer',
+  'ChatTemplate',
   'FileTokenizer',
   'HuggingFaceTokenizer',
   'ReadLines',

@@ -113,6 +113,13 @@ class BaseTokenizer(config.Configurable):
   def _ResampleRun(self, ids: list[int], seed: str) -> list[int]:
     return ids
 
+  def ToHuggingFace(self) -> dict[str, Any]:
+    """Returns the content of a `tokenizer.json` that encodes documents as this does."""
+    raise errors.ConfigError(
+      f'input.tokenizer is a {type(self).__name__}, which cannot be written as a '
+      'tokenizer.json. A HuggingFaceTokenizer, WpmTokenizer or CharTokenizer can.'
+    )
+
   def Digest(self) -> str:
     """Returns a digest of the vocabulary, for keying what is cached with it."""
     return ''
@@ -345,6 +352,10 @@ class NormalizingTokenizer(FileTokenizer[_Vocabulary]):
   def _Pieces(self, vocabulary: _Vocabulary) -> Iterable[str]:
     raise NotImplementedError
 
+  @property
+  def _normal_form(self) -> Any:
+    return self.params.normalize and ('NFD' if self._is_decomposed else 'NFC')
+
   def _ForLearning(self, lines: Iterable[str]) -> Iterable[str]:
     if not self.params.normalize:
       return lines
@@ -353,7 +364,7 @@ class NormalizingTokenizer(FileTokenizer[_Vocabulary]):
   def Normalize(self, text: str) -> str:
     if text.isascii() or not self.params.normalize:
       return text
-    return unicodedata.normalize('NFD' if self._is_decomposed else 'NFC', text)
+    return unicodedata.normalize(self._normal_form, text)
 
   @functools.cached_property
   def _is_decomposed(self) -> bool:

@@ -1,5 +1,6 @@
 """The tokenizer of a pretrained model."""
 
+import functools
 import json
 import logging
 import pathlib
@@ -7,10 +8,13 @@ import tempfile
 from collections.abc import Iterable
 from typing import Any
 
-from lingo import config, errors, hub
+from lingo import config, errors, fs, hub
 from lingo.text import base_tokenizer
 
 _SETTINGS = 'tokenizer_config.json'
+TEMPLATE = 'chat_template.jinja'
+TOKEN_KEYS = [f'{x}_token' for x in ('unk', 'cls', 'sep', 'bos', 'eos', 'pad', 'mask')]
+_COMPANIONS_VERSION = 1
 # Where each of those settings goes in a tokenizer.json: the part, its type and its key.
 _PLACES = {
   'do_lower_case': ('normalizer', 'BertNormalizer', 'lowercase'),
@@ -31,8 +35,8 @@ def SpecialTokens(source: str) -> dict[str, str]:
   if 'added_tokens_decoder' not in settings:  # The older layout.
     settings |= hub.OptionalJson(source, 'special_tokens_map.json')
   found = {}
-  for role in 'unk', 'cls', 'sep', 'bos', 'eos':
-    value = settings.get(key := f'{role}_token')
+  for key in TOKEN_KEYS:
+    value = settings.get(key)
     token = value.get('content', value) if isinstance(value, dict) else value
     if not isinstance(token, str | None):
       raise errors.DataError(f'{source}: {key} must be a string, not {value!r}.')
@@ -54,9 +58,11 @@ def _ApplySettings(source: str, described: dict[str, Any], unk_token: str) -> bo
       raise errors.DataError(
         f'{source}: {name} in {_SETTINGS} must be true or false, not {value!r}.'
       )
-    if (described.get(part) or {}).get('type') == kind:
+    stage = described.get(part) or {}
+    steps = [(x.get('type'), x.get(key)) for x in stage.get('pretokenizers', ())]
+    if stage.get('type') == kind:
       described[part][key] = value
-    elif model.get('type') == _MODELS[kind]:
+    elif model.get('type') == _MODELS[kind] and (kind, value) not in steps:
       _log.warning(f'{source}: {name} has no effect, since the {part} is no {kind}.')
   if 'max_input_chars_per_word' in model and unk_token in model['vocab']:  # WordPiece.
     model['unk_token'] = unk_token
@@ -66,7 +72,7 @@ def _ApplySettings(source: str, described: dict[str, Any], unk_token: str) -> bo
 class HuggingFaceTokenizer(base_tokenizer.FileTokenizer[Any]):
   """Reads the `tokenizer.json` of a model, as its `tokenizer_config.json` amends it.
 
-  A run keeps the result among its assets.
+  A run keeps the result among its assets, and the `companions` beside it.
   """
 
   _path_field = 'source'
@@ -79,11 +85,54 @@ class HuggingFaceTokenizer(base_tokenizer.FileTokenizer[Any]):
     p.Define('unk_token', '[UNK]', 'The unknown token.')
     p.Define('sos_token', '[CLS]', 'The token that starts a text.')
     p.Define('eos_token', '[SEP]', 'The token that ends one.')
+    p.Define('pair_separators', 1, 'How many end tokens stand between two texts.')
+    p.Define(
+      'parse_special_tokens',
+      False,
+      'Whether text that spells a special token, such as <|endoftext|>, becomes that '
+      "token. Leave it off for users' text. A chat's messages always stay text.",
+    )
+    p.Define('companions', [], "The model's other small files that a run keeps.")
+    p.Define('chat_template', '', "A Jinja template, in place of the model's own.")
     return p
 
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
     self._given = ''  # The source is no file: `Learn` fetches that.
+
+  def Fit(self, lines_fn: base_tokenizer.LinesFn, datadir: str = '') -> None:
+    super().Fit(lines_fn, datadir)
+    if (kept := self._companions_file) and self.params.companions and not kept.exists():
+      content = {'version': _COMPANIONS_VERSION, 'files': self.companions}
+      fs.WriteText(kept, json.dumps(content))
+
+  @property
+  def _companions_file(self) -> pathlib.Path | None:
+    return self._asset and self._asset.with_suffix('.companions.json')
+
+  @functools.cached_property
+  def companions(self) -> dict[str, str]:
+    """The text of each of `companions` that the model has, by name."""
+    p, kept = self.params, self._companions_file
+    if not (kept and kept.exists()):
+      paths = {
+        name: hub.OptionalFile(p.source, name, name == TEMPLATE)
+        for name in p.companions
+      }
+      return {name: hub.ReadText(path) for name, path in paths.items() if path}
+    stored = hub.ReadJson(kept)
+    if stored.get('version') != _COMPANIONS_VERSION:
+      raise errors.DataError(f'{kept} is damaged, or is of a newer lingo.')
+    return stored['files']
+
+  def Companion(self, name: str) -> dict[str, Any]:
+    """Returns the settings in a JSON file among `companions`; none if it is absent."""
+    text = self.companions.get(name, '{}')
+    return hub.ParseJson(text, f'{name} of {self.params.source}')
+
+  def ToHuggingFace(self) -> dict[str, Any]:
+    is_kept = self._asset and self._asset.exists()
+    return json.loads(self._asset.read_bytes() if is_kept else self.Learn(()))  # type: ignore[union-attr]
 
   def Learn(self, lines: Iterable[str]) -> bytes:
     path = hub.File(self.params.source, 'tokenizer.json')
@@ -107,7 +156,6 @@ class HuggingFaceTokenizer(base_tokenizer.FileTokenizer[Any]):
     # Before tokenizers 1.0, which transformers does not yet allow.
     loaded.no_padding()
     loaded.no_truncation()
-    loaded.encode_special_tokens = True
     return loaded
 
   def _Size(self, vocabulary: Any) -> int:
@@ -138,14 +186,33 @@ class HuggingFaceTokenizer(base_tokenizer.FileTokenizer[Any]):
       self.TokenId(p.eos_token),
     )
 
+  @functools.cached_property
+  def special_tokens(self) -> dict[str, int]:
+    """The id of each token that plain text cannot spell."""
+    added = self.ToHuggingFace().get('added_tokens', ())
+    return {x['content']: self.TokenId(x['content']) for x in added if x.get('special')}
+
   def Encode(self, text: str) -> list[int]:
+    return self.EncodeWith(text, self.params.parse_special_tokens)
+
+  def EncodeWith(self, text: str, specials: bool, framed: bool = False) -> list[int]:
+    """Returns the ids of a text.
+
+    Args:
+      text: Any string.
+      specials: Whether what spells a special token becomes that token.
+      framed: Whether to add what the model expects around a text, such as a start token.
+    """
     text = text.encode(errors='replace').decode()  # The library refuses surrogates.
-    vocabulary, option = self._vocabulary, 'encode_special_tokens'
-    as_text = {} if hasattr(vocabulary, option) else {option: True}  # `[SEP]` is text.
-    return list(vocabulary.encode(text, add_special_tokens=False, **as_text).ids)
+    vocabulary, options = self._vocabulary, {'encode_special_tokens': not specials}
+    if hasattr(vocabulary, 'encode_special_tokens'):  # Before tokenizers 1.0.
+      vocabulary.encode_special_tokens = options.pop('encode_special_tokens')
+    return list(vocabulary.encode(text, add_special_tokens=framed, **options).ids)
 
   def Decode(self, ids: Iterable[int]) -> str:
-    return self._vocabulary.decode(list(map(int, ids)), skip_special_tokens=False)
+    size = self.vocab_size  # A model's table may have rows to spare.
+    known = [int(i) for i in ids if i < size]
+    return self._vocabulary.decode(known, skip_special_tokens=False)
 
   @property
   def keeps_blank_lines(self) -> bool:  # type: ignore[override]

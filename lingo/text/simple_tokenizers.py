@@ -5,11 +5,12 @@ import pathlib
 import re
 import string
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from lingo import config, errors
-from lingo.text import base_tokenizer, learning, lines, wpm
+from lingo.text import base_tokenizer, learning, lines, tokenizer_json, wpm
 
 _ASCII = [
   *wpm.SPECIALS,
@@ -114,6 +115,10 @@ class CharTokenizer(_TableTokenizer):
 
   def Decode(self, ids: Iterable[int]) -> str:
     return self._vocabulary.Join(ids, '')
+
+  def ToHuggingFace(self) -> dict[str, Any]:
+    pieces = [self.Decode([i]) for i in range(self.vocab_size)]
+    return tokenizer_json.OfCharacters(pieces, self._SpecialIds(), self._normal_form)
 
   @property
   def line_end_id(self) -> int:

@@ -6,13 +6,14 @@ import pathlib
 import random
 import re
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import sentencepiece
 
 from lingo import config, errors
 from lingo.config import params as params_lib
-from lingo.text import base_tokenizer, learning, wpm
+from lingo.text import base_tokenizer, learning, tokenizer_json, wpm
 
 _WORDS = re.compile('▁+(?=▁)|▁?[^▁]+|▁')
 _MOST_SEGMENTATIONS = 64
@@ -59,6 +60,11 @@ class WpmTokenizer(base_tokenizer.NormalizingTokenizer[wpm.WpmEncoder]):
 
   def IdToPiece(self, token_id: int) -> str:
     return self._vocabulary.pieces[token_id]
+
+  def ToHuggingFace(self) -> dict[str, Any]:
+    return tokenizer_json.OfWordPieces(
+      self._vocabulary.pieces, self._SpecialIds(), self._normal_form, _WORDS.pattern
+    )
 
   def _EncodeLine(self, line: str) -> list[int]:
     encoder = self._vocabulary

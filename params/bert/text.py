@@ -72,7 +72,10 @@ class MaskedLm(_FineTune):
   """A pretrained BERT, trained further on train.txt or the only text file there."""
 
   def _Split(self, split: str) -> config.InstantiableParams | None:
-    return self._Input(bert.MaskedTextInput.Params(), split, ['.txt'])
+    mask = pretrained.SpecialToken(self.PRETRAINED, 'mask_token')
+    return self._Input(
+      bert.MaskedTextInput.Params().Set(mask_token=mask), split, ['.txt']
+    )
 
   def Task(self) -> config.InstantiableParams:
     return self._Task(bert.MaskedLanguageModel, [])

@@ -41,25 +41,26 @@ class Tiny(model.SingleTaskModelParams):
   def Test(self) -> config.InstantiableParams | None:
     return self._Split('test')
 
-  def Task(self) -> config.InstantiableParams:
-    p = lm.LanguageModel.Params().Set(
-      model_dim=self.MODEL_DIM,
-      input_dropout_prob=self.DROPOUT,
-      position_emb=None,
-      params_init=core.WeightInit.Gaussian(0.02),
-    )
+  def _Model(self) -> config.InstantiableParams:
+    p = lm.LanguageModel.Params().Set(model_dim=self.MODEL_DIM, position_emb=None)
     p.softmax.use_bias = False
     p.stack.Set(
       num_layers=self.NUM_LAYERS,
       num_atten_heads=self.NUM_HEADS,
       hidden_dim=4 * self.MODEL_DIM,
-      dropout_prob=self.DROPOUT,
     )
     p.stack.transformer_layer_params_tpl.tr_atten_tpl.atten_tpl.Set(
       rope_tpl=layers.RotaryPositionalEmbeddingLayer.Params(),
       use_bias=False,
       enable_per_dim_scale=False,
     )
+    return p
+
+  def Task(self) -> config.InstantiableParams:
+    p = self._Model().Set(
+      input_dropout_prob=self.DROPOUT, params_init=core.WeightInit.Gaussian(0.02)
+    )
+    p.stack.dropout_prob = self.DROPOUT
     p.train.Set(
       max_steps=self.SCHEDULE_STEPS,
       optimizer=optim.Muon.Params(),
@@ -70,6 +71,29 @@ class Tiny(model.SingleTaskModelParams):
       clip_gradient_norm_to_value=1.0,
     )
     p.eval.interval_steps = 500
+    return p
+
+
+@config.RegisterSingleTaskModel
+class Modern(Tiny):
+  """`Tiny` in the shape of today's decoders, which transformers can load."""
+
+  NUM_KV_HEADS = 2
+  QK_NORM = True  # As Qwen 3 has it. Without, the model is a Llama or a Mistral.
+  WINDOW = 0  # If set, a token sees so many, itself included.
+
+  def _Model(self) -> config.InstantiableParams:
+    p = lm.ModernParams(
+      model_dim=self.MODEL_DIM,
+      hidden_dim=3 * self.MODEL_DIM,
+      num_layers=self.NUM_LAYERS,
+      num_heads=self.NUM_HEADS,
+      num_kv_heads=self.NUM_KV_HEADS,
+    )
+    p.stack.transformer_layer_params_tpl.tr_atten_tpl.atten_tpl.Set(
+      qk_norm_tpl=p.stack.layernorm_tpl.Copy() if self.QK_NORM else None,
+      window=self.WINDOW,
+    )
     return p
 
 

@@ -5,6 +5,9 @@ from lingo.tasks.asr.input import SpeechInput
 from lingo.tasks.asr.log_mel import MelAsrFrontend
 from lingo.tasks.asr.model import CtcModel
 from lingo.tasks.asr.spec_augment import SpecAugment
+from lingo.tasks.asr.whisper import WhisperModel
+from lingo.tasks.asr.whisper_features import WhisperFeatures, WhisperInput
+from lingo.tasks.asr.whisper_frontend import WhisperTranscriber
 
 __all__ = [
   'CtcModel',
@@ -12,4 +15,8 @@ __all__ = [
   'SpecAugment',
   'SpeechInput',
   'Transcriber',
+  'WhisperFeatures',
+  'WhisperInput',
+  'WhisperModel',
+  'WhisperTranscriber',
 ]

@@ -27,7 +27,9 @@ def IsAudio(name: str) -> bool:
   )
 
 
-def DecodeAudio(content: bytes, sample_rate: int, legacy: bool = False) -> np.ndarray:
+def DecodeAudio(
+  content: bytes, sample_rate: int, legacy: bool = False, any_length: bool = False
+) -> np.ndarray:
   """Returns float32 samples in the range of int16, with the channels averaged.
 
   Args:
@@ -35,11 +37,12 @@ def DecodeAudio(content: bytes, sample_rate: int, legacy: bool = False) -> np.nd
     sample_rate: That of the result.
     legacy: Takes the files that a source with `legacy_reading` began its run with: none
       that must be read as a stream, and all whatever their level.
+    any_length: Whether it may last more than an hour.
 
   Raises:
     ValueError: saying why the content cannot be used, with any detail in brackets.
   """
-  samples, rate, peak = _Read(content, legacy)
+  samples, rate, peak = _Read(content, legacy, any_length)
   if not (samples.size and np.isfinite(samples).all()):
     raise ValueError('it holds no samples, or ones that are not finite')
   if not legacy:
@@ -51,7 +54,9 @@ def DecodeAudio(content: bytes, sample_rate: int, legacy: bool = False) -> np.nd
   return (samples * _INT16_RANGE).astype(np.float32)
 
 
-def _Read(content: bytes, legacy: bool) -> tuple[np.ndarray, int, float]:
+def _Read(
+  content: bytes, legacy: bool, any_length: bool
+) -> tuple[np.ndarray, int, float]:
   """Returns the mean of the channels, its rate, and the peak of any channel."""
   soundfile = errors.ImportExtra('soundfile', 'audio')
   blocks, count, peak = [np.zeros(0, np.float32)], 0, 0.0
@@ -67,7 +72,7 @@ def _Read(content: bytes, legacy: bool) -> tuple[np.ndarray, int, float]:
       while len(block := file.read(_BLOCK, dtype='float32', always_2d=True)):
         blocks.append(block.mean(axis=1))
         count, peak = count + len(block), max(peak, float(np.abs(block).max()))
-        if count > _LONGEST_SECONDS * rate:
+        if count > _LONGEST_SECONDS * rate and not any_length:
           raise ValueError('it is longer than an hour')
       sizes = re.search(
         r'^data : (\d+) \(should be (\d+)', file.extra_info, re.MULTILINE

@@ -130,6 +130,10 @@ class CtcModel(model.BaseTask):
       'too_short': (tf.math.divide_no_nan(rows - tf.reduce_sum(used), rows), rows),
     }, {'loss': losses}
 
+  def LogitWeights(self, input_batch: NestedMap) -> tf.Tensor:
+    """`[B, steps]`: which logits count in distillation."""
+    return 1 - input_batch.frames_paddings[:, :: self.params.stride]
+
   def _Transcribe(self, theta: NestedMap, batch: NestedMap) -> NestedMap:
     out = self.ComputePredictions(theta, batch)
     log_probs = tf.nn.log_softmax(out.logits)

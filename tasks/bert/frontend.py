@@ -1,4 +1,4 @@
-"""Text in; a class, or the same text with its masks filled, out."""
+"""Text in; a class, a vector, or the same text with its masks filled, out."""
 
 import numpy as np
 
@@ -47,6 +47,22 @@ class Labeller(_TextFrontend, inference.ClassFrontend):
     return min(len(self._tokenizer.Encode(line)), self.params.context)
 
 
+class Embedder(_TextFrontend):
+  """Answers a text with its vector, as a JSON list."""
+
+  def PredictWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[str]:
+    def Batch(given: list[list[int]]) -> np.ndarray:
+      return run('default', **rows.Padded(self._tokenizer, given))['embedding']
+
+    vectors = inference.InBatches(Batch, [*map(self._Row, lines)], len, self._MostRows)
+    return [f'[{", ".join(map(str, vector))}]' for vector in vectors]
+
+  def _Row(self, line: str) -> list[int]:
+    ids, excerpt = self._tokenizer.Encode(line.strip()), inference.Excerpt(line)
+    tally.Tokens(ids, self._tokenizer)
+    return rows.Row(self._tokenizer, [ids], self.params.context, excerpt)
+
+
 class MaskFiller(_TextFrontend):
   """Puts the likeliest token in the place of each mask in a line."""
 
@@ -68,14 +84,17 @@ class MaskFiller(_TextFrontend):
     for line, ids in zip(lines, chosen, strict=True):
       text, *rest = line.split(self.params.mask_token)
       for best, after in zip(ids, rest, strict=True):
-        text += self._tokenizer.Decode([best]) + after
+        piece = self._tokenizer.Decode([best])
+        text = (text.rstrip(' ') if piece[:1] == ' ' else text) + piece + after
       results.append(text)
     return results
 
   def _Row(self, line: str) -> tuple[list[int], list[int]]:
     """Returns the ids, and the positions of the masks."""
     p, tokenizer = self.params, self._tokenizer
-    first, *rest = line.split(p.mask_token)
+    *before, last = line.split(p.mask_token)
+    # In some vocabularies, the space before a mask is part of the token that it hides.
+    first, *rest = *(text.rstrip(' ') for text in before), last
     row, places = [tokenizer.sos_id, *tokenizer.Encode(first)], []
     for text in rest:
       places.append(len(row))

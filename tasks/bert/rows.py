@@ -13,7 +13,8 @@ def Row(
   tokenizer: Any, texts: Sequence[list[int]], limit: int, where: str = ''
 ) -> list[int]:
   """Joins the ids of one or two texts. To fit `limit`, the longer loses its end."""
-  room = limit - len(texts) - 1
+  between = [tokenizer.eos_id] * getattr(tokenizer.params, 'pair_separators', 1)
+  room = limit - 2 - len(between) * (len(texts) - 1)
   if room < len(texts):
     raise errors.ConfigError(f'A row of {limit} tokens has no room for text.')
   lengths = [min(len(ids), room) for ids in texts]
@@ -23,8 +24,8 @@ def Row(
     tally.Cut(f'longer than {limit} tokens', where)
   row = [tokenizer.sos_id]
   for ids, length in zip(texts, lengths, strict=True):
-    row += [*ids[:length], tokenizer.eos_id]
-  return row
+    row += [*ids[:length], *between]
+  return row[: len(row) - len(between) + 1]
 
 
 def Inputs(

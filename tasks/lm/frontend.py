@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,12 @@ class Continuation(model.Frontend):
     p.Define('top_k', 0, 'If set, sample among so many of the likeliest tokens.')
     p.Define('top_p', 1.0, 'Sample among the fewest tokens that have this probability.')
     p.Define('seed', 0, 'Seeds the sampling.')
+    p.Define(
+      'after_line_end',
+      True,
+      'Whether a prompt follows a line end, as in training. If not, it begins as a '
+      "pretrained model's tokenizer begins a text.",
+    )
     return p
 
   def __init__(self, params: config.InstantiableParams) -> None:
@@ -46,12 +53,11 @@ class Continuation(model.Frontend):
       )
     self._tokenizer = params.tokenizer.Instantiate()
     self._lines_seen = 0
+    self._stop_ids: Sequence[int] = ()
 
   def PredictWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[str]:
     tokenizer = self._tokenizer
-    prompts = [
-      [tokenizer.line_end_id, *tokenizer.EncodeDocument(line)] for line in lines
-    ]
+    prompts = [*map(self._Prompt, lines)]
     p, rows = self.params, [list(prompt) for prompt in prompts]
     todo = [
       _Row(number, ids, len(ids) + p.max_length)
@@ -66,13 +72,23 @@ class Continuation(model.Frontend):
       drawn = inference.InBatches(extend, todo, self._Width, self._MostRows)
       for row, new in zip(todo, drawn, strict=True):
         row.ids.extend(new)
+      ended = (not set(new).isdisjoint(self._stop_ids) for new in drawn)
+      todo = [row for row, has_ended in zip(todo, ended, strict=True) if not has_ended]
     self._lines_seen += len(lines)
-    results = []
-    for prompt, whole in zip(prompts, rows, strict=True):
-      # Decoded alone, the new tokens would lose the space before their first word.
-      before, after = (tokenizer.DecodeDocument(ids[1:]) for ids in (prompt, whole))
-      results.append(after[len(os.path.commonprefix([before, after])) :])  # noqa: RUF071
-    return results
+    return [*map(self._Result, prompts, rows)]
+
+  def _Prompt(self, line: str) -> list[int]:
+    tokenizer = self._tokenizer
+    if self.params.after_line_end:
+      return [tokenizer.line_end_id, *tokenizer.EncodeDocument(line)]
+    specials = tokenizer.params.parse_special_tokens
+    return tokenizer.EncodeWith(line, specials, framed=True) or [tokenizer.sos_id]
+
+  def _Result(self, prompt: list[int], whole: list[int]) -> str:
+    # Decoded alone, the new tokens would lose the space before their first word.
+    start = int(self.params.after_line_end)
+    before, after = (self._tokenizer.DecodeDocument(x[start:]) for x in (prompt, whole))
+    return after[len(os.path.commonprefix([before, after])) :]  # noqa: RUF071
 
   def _Tail(self, row: _Row) -> list[int]:
     """As much of a row's end as leaves room in the context for new tokens."""

@@ -13,7 +13,7 @@ class PackedTextInput(data.RecordInput):
 
   A document is a line of text, or the `text` column of a table or of JSON Lines. Rows
   are windows over all documents end to end, unless `isolate_documents` is on. A line
-  end follows each document and goes before the first: SOS is never used.
+  end or EOS follows each document, and a line end goes before the first.
   """
 
   @classmethod
@@ -26,6 +26,13 @@ class PackedTextInput(data.RecordInput):
       'Packs whole documents, and adds `segment_ids` and `segment_pos`. A document '
       'longer than a row becomes several.',
     )
+    p.Define(
+      'end_documents',
+      True,
+      "Whether a document of a table or of JSON Lines ends in the tokenizer's EOS, where "
+      'that is a token of a pretrained model, and not in a line end.',
+    )
+    config.params.Formerly(p, 'end_documents', False)
     p.tokenizer = text.WpmTokenizer.Params()
     return p.Delete(*batching.FIELDS)
 
@@ -58,7 +65,12 @@ class PackedTextInput(data.RecordInput):
     if not (is_line or (document := document.removesuffix('\n'))):
       tally.Skip('no text')
       return
-    ids = self.tokenizer.EncodeDocument(document if record.is_cut else document + '\n')
+    tokenizer = self.tokenizer
+    has_eos = isinstance(tokenizer, text.HuggingFaceTokenizer)
+    if self.params.end_documents and has_eos and not is_line:
+      ids = [*tokenizer.EncodeDocument(document), tokenizer.eos_id]
+    else:
+      ids = tokenizer.EncodeDocument(document if record.is_cut else document + '\n')
     if not self.params.isolate_documents:
       yield {'tokens': ids}
       return

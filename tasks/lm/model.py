@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from lingo import config, core, decoding, layers, metrics, model
 from lingo.core import NestedMap
+from lingo.layers.attention import masks
 from lingo.tasks.lm.frontend import Continuation
 
 
@@ -31,6 +32,7 @@ class LanguageModel(model.BaseTask):
     stack = layers.StackedTransformerLayers.Params().Set(final_layer_norm=True)
     p.Define('stack', stack, 'The Transformer layers.')
     p.Define('softmax', layers.SimpleFullSoftmax.Params(), 'The output layer.')
+    p.Define('after_line_end', True, 'See this field of Continuation.')
     return p
 
   def __init__(self, params: config.InstantiableParams) -> None:
@@ -108,9 +110,15 @@ class LanguageModel(model.BaseTask):
     self, theta: NestedMap, ids: tf.Tensor, cache: NestedMap, time_step: Any
   ) -> tuple[tf.Tensor, NestedMap]:
     """Takes the ids `[B]` of one step; returns the next logits `[B, V]` and the cache."""
-    x = self._Embed(theta, ids[:, None], tf.reshape(time_step, [1, 1]))
-    x, cache = self.stack.ExtendStep(theta.stack, x, None, None, cache, time_step)
+    x, cache = self.Extend(theta, ids[:, None], cache, time_step)
     return self.softmax.Logits(theta.softmax, x[:, 0]), cache
+
+  def Extend(
+    self, theta: NestedMap, ids: tf.Tensor, cache: NestedMap, time_step: Any
+  ) -> tuple[tf.Tensor, NestedMap]:
+    """Reads `[B, T]` from `time_step`, a scalar or `[B]`; returns features and the cache."""
+    x = self._Embed(theta, ids, masks.Positions(time_step, core.GetShape(ids)[1]))
+    return self.stack.ExtendStep(theta.stack, x, None, None, cache, time_step)
 
   def Generate(self, theta: NestedMap, ids: tf.Tensor, **options: Any) -> tf.Tensor:
     """Fills each row of `ids` after its prompt; see `decoding.Sample`."""
@@ -140,7 +148,11 @@ class LanguageModel(model.BaseTask):
 
   def FrontendParams(self) -> config.InstantiableParams:
     tokenizer = self.input_generator.tokenizer.params
-    return Continuation.Params().Set(tokenizer=tokenizer, context=self.max_length)
+    return Continuation.Params().Set(
+      tokenizer=tokenizer,
+      context=self.max_length,
+      after_line_end=self.params.after_line_end,
+    )
 
   def Decode(self, input_batch: NestedMap) -> NestedMap:
     """Continues the first half of each row greedily, and scores the whole row."""
@@ -174,3 +186,37 @@ class LanguageModel(model.BaseTask):
         )
         pairs.append((repr(text(ids[:n])), repr(text(ids[n:]))))
     return pairs
+
+
+def ModernParams(
+  *,
+  model_dim: int,
+  hidden_dim: int,
+  num_layers: int,
+  num_heads: int,
+  num_kv_heads: int = 0,
+  epsilon: float = 1e-5,
+) -> config.InstantiableParams:
+  """A `LanguageModel` as Llama has it: RMS norms, rotary positions, SwiGLU, no biases."""
+  p = LanguageModel.Params().Set(model_dim=model_dim, position_emb=None)
+  p.softmax.use_bias = False
+  norm = layers.LayerNorm.Params().Set(
+    epsilon=epsilon, direct_scale=True, bias=False, center=False
+  )
+  p.stack.Set(
+    num_layers=num_layers,
+    num_atten_heads=num_heads,
+    hidden_dim=hidden_dim,
+    layernorm_tpl=norm,
+  )
+  layer = p.stack.transformer_layer_params_tpl
+  layer.tr_atten_tpl.ln_tpl = norm.Copy()
+  layer.tr_atten_tpl.atten_tpl.Set(
+    num_kv_heads=num_kv_heads,
+    use_bias=False,
+    enable_per_dim_scale=False,
+    rope_tpl=layers.RotaryPositionalEmbeddingLayer.Params(),
+  )
+  layer.tr_fflayer_tpl.Set(ln_tpl=norm.Copy(), gated=True, activation='SWISH')
+  layer.tr_fflayer_tpl.fflayer_tpl.has_bias = False
+  return p

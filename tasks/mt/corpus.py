@@ -41,6 +41,7 @@ def FindParallelText(
   target: str,
   columns: str = '',
   encoding: str = 'utf-8',
+  json_lines: bool = False,
 ) -> config.InstantiableParams | None:
   """Returns a data source for a split: `train.en` with `train.de`, or `train.tsv`.
 
@@ -53,6 +54,7 @@ def FindParallelText(
       no header. By default a header names the two languages, or `source` and `target`;
       with none, the source is the first of two columns.
     encoding: Of text that has no byte-order mark.
+    json_lines: Whether `train.jsonl` serves too, with those columns as its keys.
   """
   chosen = [name.strip() for name in columns.split(',')] if columns else []
   if columns and not len(chosen) == len(set(filter(None, chosen))) == 2:
@@ -70,7 +72,7 @@ def FindParallelText(
     if chosen:
       return p.Set(columns=chosen)
     path = os.path.join(datadir, found[0])
-    if (rows := _Head(path, encoding)) is None:
+    if '.jsonl' in path[-9:].lower() or (rows := _Head(path, encoding)) is None:
       return p.Set(
         columns=[source, target]
       )  # The reader says what is wrong, if anything.
@@ -79,6 +81,7 @@ def FindParallelText(
     return p.Set(columns=names, has_header=bool(names))
 
   endings: list[splits.Ending] = [(f'.{source}', f'.{target}'), '.tsv', '.csv']
+  endings += ['.jsonl'] * json_lines
   return splits.FindSplit(datadir, split, endings, Source, True, encoding)
 
 

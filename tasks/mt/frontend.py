@@ -35,6 +35,7 @@ class Translator(model.Frontend):
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
     p.Define('tokenizer', None, "The model's tokenizer; the task sets it.")
+    p.Define('source_prefix', '', 'What goes before each line; the task sets it.')
     p.Define('beam_size', 4, 'How many hypotheses are kept. 1 is greedy search.')
     p.Define('alpha', 1.0, 'The exponent of the length penalty: more favours longer.')
     p.Define(
@@ -71,7 +72,8 @@ class Translator(model.Frontend):
     return [next(results) if ids else '' for ids in encoded]
 
   def _Encode(self, line: str) -> list[int]:
-    p, ids = self.params, self._tokenizer.Encode(line)
+    p = self.params
+    ids = self._tokenizer.Encode(p.source_prefix + line) if line.strip() else []
     if len(ids) > _LONGEST_SOURCE:
       raise errors.DataError(
         f'A line has {len(ids):,} pieces, but the limit is {_LONGEST_SOURCE:,}. Split it '

@@ -22,6 +22,7 @@ class TranslationInput(data.RecordInput):
     p = super().Params().Set(tokenizer=text.WpmTokenizer.Params(), max_length=256)
     p.Define('skip_empty', True, 'Whether a pair with an empty side is skipped.')
     params_lib.Formerly(p, 'skip_empty', False)
+    p.Define('source_prefix', '', "Goes before each source, as in 'summarize: '.")
     return p
 
   def _Features(self) -> dict[str, data.Feature]:
@@ -46,7 +47,8 @@ class TranslationInput(data.RecordInput):
       return
     example: dict[str, Any] = {}
     for side, sentence in zip(('source', 'target'), pair, strict=True):
-      example[side] = [*self.tokenizer.Encode(sentence), self.tokenizer.eos_id]
+      prefix = self.params.source_prefix if side == 'source' else ''
+      example[side] = [*self.tokenizer.Encode(prefix + sentence), self.tokenizer.eos_id]
       if not self.params.pack:
         example[f'{side}_text'] = self.tokenizer.Normalize(sentence).encode()
     yield example

@@ -24,7 +24,15 @@ class TranslationModel(model.BaseTask):
     p.Define('input_dropout_prob', 0.0, 'The dropout rate of the embeddings.')
     emb = layers.SimpleEmbeddingLayer.Params().Set(scale_sqrt_depth=True)
     p.Define('emb', emb, 'The token embedding.')
-    p.Define('position_emb', layers.PositionalEmbeddingLayer.Params(), 'The positions.')
+    p.Define(
+      'position_emb',
+      layers.PositionalEmbeddingLayer.Params(),
+      'The positions; None if attention has its own.',
+    )
+    p.Define('vocab_size', 0, "The number of ids. Default: the input's tokenizer's.")
+    p.Define('tie_embeddings', True, 'Whether the softmax uses the embedding table.')
+    p.Define('scale_output', False, 'Whether the softmax reads features over sqrt(D).')
+    p.Define('output_dropout_prob', 0.0, "The dropout rate of both stacks' outputs.")
     softmax = layers.SimpleFullSoftmax.Params().Set(label_smoothing=0.1, use_bias=False)
     p.Define('softmax', softmax, 'The output layer.')
     p.Define(
@@ -46,22 +54,29 @@ class TranslationModel(model.BaseTask):
     frontend.CheckSearch(p.search)
     metrics.SacreBleuMetric(tokenize=p.bleu_tokenize)  # Refuses a bad one at the start.
     self._tokenizer = self.input_generator.tokenizer
-    size = self._tokenizer.vocab_size
+    size = p.vocab_size or self._tokenizer.vocab_size
     self.CreateChild(
       'emb', p.emb.Copy().Set(vocab_size=size, embedding_dim=p.model_dim)
     )
-    self.CreateChild(
-      'position_emb', p.position_emb.Copy().Set(embedding_dim=p.model_dim)
-    )
+    if p.position_emb:
+      self.CreateChild(
+        'position_emb', p.position_emb.Copy().Set(embedding_dim=p.model_dim)
+      )
     dropout = layers.DropoutLayer.Params().Set(keep_prob=1 - p.input_dropout_prob)
     self.CreateChild('input_dropout', dropout)
+    if p.output_dropout_prob:
+      self.CreateChild(
+        'output_dropout', dropout.Set(keep_prob=1 - p.output_dropout_prob)
+      )
     self.CreateChild('encoder', p.encoder.Copy().Set(mdl_dim=p.model_dim))
     decoder = p.decoder.Copy().Set(
       mdl_dim=p.model_dim, has_aux_atten=True, mask_self_atten=True
     )
     self.CreateChild('decoder', decoder)
     softmax = p.softmax.Copy().Set(
-      input_dim=p.model_dim, num_classes=size, tied_to='emb.wm'
+      input_dim=p.model_dim,
+      num_classes=size,
+      tied_to='emb.wm' if p.tie_embeddings else '',
     )
     self.CreateChild('softmax', softmax)
 
@@ -71,11 +86,22 @@ class TranslationModel(model.BaseTask):
     if positions is None:
       positions = tf.range(core.GetShape(ids)[1])[None]
     x = self.emb.EmbLookup(theta.emb, ids)
-    x += self.position_emb.FPropWithPosition(theta.position_emb, positions)
+    if self.params.position_emb:
+      x += self.position_emb.FPropWithPosition(theta.position_emb, positions)
     return self.input_dropout.FProp(theta.input_dropout, x)
 
   def _Encode(self, theta: NestedMap, ids: tf.Tensor, paddings: tf.Tensor) -> tf.Tensor:
-    return self.encoder.FProp(theta.encoder, self._Embed(theta, ids), paddings)[0]
+    x = self.encoder.FProp(theta.encoder, self._Embed(theta, ids), paddings)[0]
+    return self._Dropped(theta, x)
+
+  def _Dropped(self, theta: NestedMap, x: tf.Tensor) -> tf.Tensor:
+    if not self.params.output_dropout_prob:
+      return x
+    return self.output_dropout.FProp(theta.output_dropout, x)
+
+  def _Features(self, theta: NestedMap, decoded: tf.Tensor) -> tf.Tensor:
+    p, x = self.params, self._Dropped(theta, decoded)
+    return x * p.model_dim**-0.5 if p.scale_output else x
 
   def _Shifted(self, target: tf.Tensor) -> tf.Tensor:
     return tf.pad(
@@ -88,20 +114,22 @@ class TranslationModel(model.BaseTask):
     if 'source_segment_ids' not in b:
       encoded = self._Encode(theta, b.source, b.source_paddings)
       x = self._Embed(theta, ids)
-      return self.decoder.FProp(theta.decoder, x, None, encoded, b.source_paddings)
+      x = self.decoder.FProp(theta.decoder, x, None, encoded, b.source_paddings)
+      return self._Features(theta, x)
     source, target = b.source_segment_ids, b.target_segment_ids
     x = self._Embed(theta, b.source, b.source_segment_pos)
     encoded = self.encoder.FProp(
       theta.encoder, x, segment_mask=layers.SegmentMask(source)
     )
     ids = tf.where(tf.equal(b.target_segment_pos, 0), self._tokenizer.sos_id, ids)
-    return self.decoder.FProp(
+    x = self.decoder.FProp(
       theta.decoder,
       self._Embed(theta, ids, b.target_segment_pos),
-      aux_vec=encoded,
+      aux_vec=self._Dropped(theta, encoded),
       segment_mask=layers.SegmentMask(target, causal=True),
       aux_segment_mask=layers.SegmentMask(target, source),
     )
+    return self._Features(theta, x)
 
   def ComputeLoss(
     self, theta: NestedMap, predictions: tf.Tensor, input_batch: NestedMap
@@ -134,7 +162,7 @@ class TranslationModel(model.BaseTask):
     ) -> tuple[tf.Tensor, NestedMap]:
       x = self._Embed(theta, ids[:, None], tf.reshape(t, [1, 1]))
       x, cache = self.decoder.ExtendStep(theta.decoder, x, source, paddings, cache, t)
-      return self.softmax.Logits(theta.softmax, x[:, 0]), cache
+      return self.softmax.Logits(theta.softmax, self._Features(theta, x[:, 0])), cache
 
     steps = options.get('padded_length') or tf.reduce_max(max_lengths)
     return decoding.BeamSearch(
@@ -178,7 +206,10 @@ class TranslationModel(model.BaseTask):
     }
 
   def FrontendParams(self) -> config.InstantiableParams:
-    return self.params.search.Copy().Set(tokenizer=self._tokenizer.params)
+    prefix = getattr(self.input_generator.params, 'source_prefix', '')
+    return self.params.search.Copy().Set(
+      tokenizer=self._tokenizer.params, source_prefix=prefix
+    )
 
   def Decode(self, input_batch: NestedMap) -> NestedMap:
     theta, b, search = self.theta, input_batch, self.params.search

@@ -1,58 +1,47 @@
-"""BERT, as a masked language model or a classifier."""
+"""BERT: a masked language model, a classifier or a sentence encoder."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from lingo import config, core, layers
 from lingo.tasks import bert
-from lingo.tasks.pretrained import architecture
-from lingo.tasks.pretrained.architecture import Dense, Entry, Head, Norm, Settings
+from lingo.tasks.pretrained import family, sentences
+from lingo.tasks.pretrained.family import Attention, Dense, Entry, Head, Norm, Settings
 
-_LAYER, _THEIRS = 'encoder.stack.x_layers[{}]', 'encoder.layer.{}'
-_ATTEN, _FF = f'{_LAYER}.self_atten', f'{_LAYER}.fflayer'
-
-
-def _Encoder(c: Settings) -> config.InstantiableParams:
-  norm = layers.LayerNorm.Params().Set(epsilon=c['layer_norm_eps'], direct_scale=True)
-  p = bert.Encoder.Params().Set(
-    vocab_size=c['vocab_size'],
-    model_dim=c['hidden_size'],
-    max_length=c['max_position_embeddings'],
-    num_token_types=c['type_vocab_size'],
-    input_dropout_prob=c['hidden_dropout_prob'],
-    ln_tpl=norm,
-  )
-  p.stack.Set(
-    num_layers=c['num_hidden_layers'],
-    num_atten_heads=c['num_attention_heads'],
-    hidden_dim=c['intermediate_size'],
-  )
-  architecture.ConfigureBlocks(
-    p.stack,
-    norm=norm,
-    pre_layer_norm=False,
-    activation=c['hidden_act'],
-    atten_dropout=c['attention_probs_dropout_prob'],
-    residual_dropout=c['hidden_dropout_prob'],
-  )
-  return p
-
-
-def _MaskedLanguageModel(c: Settings) -> config.InstantiableParams:
-  p = bert.MaskedLanguageModel.Params().Set(encoder=_Encoder(c))
-  p.transform.activation = architecture.Activation(c['hidden_act'])
-  return p
-
-
-def _Classifier(c: Settings) -> config.InstantiableParams:
-  return bert.Classifier.Params().Set(
-    encoder=_Encoder(c),
-    dropout_prob=c['hidden_dropout_prob'],
-    params_init=core.WeightInit.Gaussian(c['initializer_range']),
-  )
-
-
+LAYER = 'encoder.stack.x_layers[{}]'
 _UNUSED = ('embeddings.position_ids', 'cls.seq_relationship.*')
 
-ARCHITECTURE = architecture.Architecture(
-  defaults={
+
+def EncoderTable(prefix: str) -> dict[str, Entry]:
+  theirs, embeddings = f'{prefix}encoder.layer.{{}}', f'{prefix}embeddings'
+  return {
+    'encoder.emb.wm': Entry(f'{embeddings}.word_embeddings.weight'),
+    'encoder.position_emb.w': Entry(f'{embeddings}.position_embeddings.weight'),
+    'encoder.type_emb.wm': Entry(f'{embeddings}.token_type_embeddings.weight'),
+    **Norm('encoder.emb_ln', f'{embeddings}.LayerNorm'),
+    **Attention(
+      f'{LAYER}.self_atten.atten',
+      f'{theirs}.attention',
+      'self.query self.key self.value output.dense',
+    ),
+    **Norm(f'{LAYER}.self_atten.layer_norm', f'{theirs}.attention.output.LayerNorm'),
+    **Dense(f'{LAYER}.fflayer.fflayer.fc[0]', f'{theirs}.intermediate.dense'),
+    **Dense(f'{LAYER}.fflayer.fflayer.fc[1]', f'{theirs}.output.dense'),
+    **Norm(f'{LAYER}.fflayer.layer_norm', f'{theirs}.output.LayerNorm'),
+  }
+
+
+def ClassifierTable(pooler: str, last: str) -> dict[str, Entry]:
+  return {
+    **Dense('pooler', pooler),
+    'softmax.weight_0': Entry(f'{last}.weight', transposed=True),
+    'softmax.bias_0': Entry(f'{last}.bias'),
+  }
+
+
+class Bert(family.Family):
+  MODEL_TYPE = 'bert'
+  DEFAULTS = {
     'vocab_size': 30522,
     'max_position_embeddings': 512,
     'type_vocab_size': 2,
@@ -65,48 +54,108 @@ ARCHITECTURE = architecture.Architecture(
     'hidden_dropout_prob': 0.1,
     'attention_probs_dropout_prob': 0.1,
     'initializer_range': 0.02,
-  },
-  fixed={
+  }
+  FIXED = {
     'add_cross_attention': False,
     'is_decoder': False,
     'position_embedding_type': 'absolute',
     'tie_word_embeddings': True,
-  },
-  published={'google-bert/bert-base-uncased': {}},
-  heads={
+  }
+  PUBLISHED = {'google-bert/bert-base-uncased': {}}
+  HEADS = {
     bert.MaskedLanguageModel: Head(
-      _MaskedLanguageModel, ignore=(*_UNUSED, 'pooler.*', 'cls.predictions.decoder.*')
+      'BertForMaskedLM',
+      'bert.text.MaskedLm',
+      ignore=(*_UNUSED, 'pooler.*', 'cls.predictions.decoder.*'),
     ),
     bert.Classifier: Head(
-      _Classifier, fresh=('softmax',), ignore=(*_UNUSED, 'cls.predictions.*')
+      'BertForSequenceClassification',
+      'bert.text.Classifier',
+      fresh=('softmax',),
+      optional=('pooler',),
+      ignore=(*_UNUSED, 'cls.predictions.*', 'classifier.*'),
+      table=ClassifierTable('bert.pooler.dense', 'classifier'),
     ),
-  },
-  tokens={
-    'unk_token': ('unk_token', '[UNK]'),
-    'sos_token': ('cls_token', '[CLS]'),
-    'eos_token': ('sep_token', '[SEP]'),
-  },
-  prefix='bert.',
-  table={
-    'encoder.emb.wm': Entry('embeddings.word_embeddings.weight'),
-    'encoder.position_emb.w': Entry('embeddings.position_embeddings.weight'),
-    'encoder.type_emb.wm': Entry('embeddings.token_type_embeddings.weight'),
-    **Norm('encoder.emb_ln', 'embeddings.LayerNorm'),
-    **Dense(
-      f'{_ATTEN}.atten.query', f'{_THEIRS}.attention.self.query', transposed=True
-    ),
-    **Dense(f'{_ATTEN}.atten.key', f'{_THEIRS}.attention.self.key', transposed=True),
-    **Dense(
-      f'{_ATTEN}.atten.value', f'{_THEIRS}.attention.self.value', transposed=True
-    ),
-    **Dense(f'{_ATTEN}.atten.post', f'{_THEIRS}.attention.output.dense'),
-    **Norm(f'{_ATTEN}.layer_norm', f'{_THEIRS}.attention.output.LayerNorm'),
-    **Dense(f'{_FF}.fflayer.fc[0]', f'{_THEIRS}.intermediate.dense', transposed=True),
-    **Dense(f'{_FF}.fflayer.fc[1]', f'{_THEIRS}.output.dense', transposed=True),
-    **Norm(f'{_FF}.layer_norm', f'{_THEIRS}.output.LayerNorm'),
-    **Dense('pooler', 'pooler.dense', transposed=True),
-    **Dense('transform', 'cls.predictions.transform.dense', transposed=True),
+    bert.SentenceEncoder: sentences.Head('BertModel', 'cls.*', 'classifier.*'),
+  }
+  TOKENS = {
+    f'{x.lower()}_token': f'[{x}]' for x in ('UNK', 'CLS', 'SEP', 'PAD', 'MASK')
+  }
+  ROLES = ('unk_token', 'cls_token', 'sep_token')
+  TOKENIZER = {}
+  FRAME = (['sos_id'], ['eos_id'])
+  PREFIX = 'bert.'
+  TABLE = {
+    **EncoderTable(PREFIX),
+    **Dense('transform', 'cls.predictions.transform.dense'),
     **Norm('transform_ln', 'cls.predictions.transform.LayerNorm'),
     'softmax.bias_0': Entry('cls.predictions.bias'),
-  },
-)
+  }
+
+  def Read(self, given: Mapping[str, Any], source: str) -> Settings:
+    is_bare = given.get('architectures') == [
+      self.HEADS[bert.SentenceEncoder].architecture
+    ]
+    return super().Read(given, source) | (sentences.Read(source) if is_bare else {})
+
+  def EncoderParams(self, c: Settings) -> config.InstantiableParams:
+    norm = layers.LayerNorm.Params().Set(epsilon=c['layer_norm_eps'], direct_scale=True)
+    p = bert.Encoder.Params().Set(
+      vocab_size=c['vocab_size'],
+      model_dim=c['hidden_size'],
+      max_length=c['max_position_embeddings'],
+      num_token_types=c['type_vocab_size'],
+      input_dropout_prob=c['hidden_dropout_prob'],
+      ln_tpl=norm,
+    )
+    p.stack.Set(
+      num_layers=c['num_hidden_layers'],
+      num_atten_heads=c['num_attention_heads'],
+      hidden_dim=c['intermediate_size'],
+    )
+    family.ConfigureBlocks(
+      p.stack,
+      norm=norm,
+      pre_layer_norm=False,
+      activation=c['hidden_act'],
+      atten_dropout=c['attention_probs_dropout_prob'],
+      residual_dropout=c['hidden_dropout_prob'],
+    )
+    return p
+
+  def TaskParams(self, task: Any, c: Settings) -> config.InstantiableParams:
+    p = task.Params().Set(encoder=self.EncoderParams(c))
+    if task is bert.MaskedLanguageModel:
+      p.transform.activation = family.Activation(c['hidden_act'])
+    elif task is bert.SentenceEncoder:
+      sentences.Configure(p, c)
+    else:
+      p.Set(
+        dropout_prob=c['hidden_dropout_prob'],
+        params_init=core.WeightInit.Gaussian(c['initializer_range']),
+      )
+    return p
+
+  def SettingsOf(self, task: Any) -> Settings:
+    encoder, blocks = task.encoder.params, family.Blocks(task.encoder.stack)
+    settings = {
+      'vocab_size': encoder.vocab_size,
+      'max_position_embeddings': encoder.max_length + encoder.first_position,
+      'type_vocab_size': encoder.num_token_types or 1,
+      'hidden_size': blocks.width,
+      'intermediate_size': blocks.hidden_dim,
+      'num_hidden_layers': blocks.num_layers,
+      'num_attention_heads': blocks.num_heads,
+      'hidden_act': blocks.activation,
+      'layer_norm_eps': blocks.epsilon,
+      'hidden_dropout_prob': blocks.residual_dropout,
+      'attention_probs_dropout_prob': blocks.atten_dropout,
+    }
+    classes: Sequence[str] = getattr(task.input_generator, 'class_names', ())
+    if classes:
+      settings['id2label'] = {str(i): name for i, name in enumerate(classes)}
+      settings['label2id'] = {name: i for i, name in enumerate(classes)}
+    return settings
+
+  def Files(self, task: Any) -> dict[str, Any]:
+    return sentences.Files(task) if isinstance(task, bert.SentenceEncoder) else {}

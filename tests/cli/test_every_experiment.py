@@ -14,7 +14,8 @@ _NAMES = [
   for name, cls in config.GetAllRegisteredClasses().items()
   if cls.__module__.startswith('lingo.params.')
 ]
-_FAMILIES = {'lm.gpt2': 'gpt2', 'bert.text.Classifier': 'classifier', 'bert': 'masked'}
+_FAMILIES = {family.model: key for key, family in families.RECORDED.items()}
+_FAMILIES |= {'lm.gpt2': 'gpt2', 'bert.text.Classifier': 'classifier', 'bert': 'masked'}
 _OWN_SETTINGS = {
   'image.fashion_mnist.ConvNet': ['CHANNELS=(2,2,2)'],
   'lm.python_docs.Demo': ['VOCAB_SIZE=256'],
@@ -36,7 +37,8 @@ def test_every_command_runs(name, tmp_path, cli):
   key = next(
     (v for k, v in _FAMILIES.items() if name.startswith(k)), name.partition('.')[0]
   )
-  family, data, run = families.FAMILIES[key], tmp_path / 'data', tmp_path / 'run'
+  family = (families.FAMILIES | families.RECORDED)[key]
+  data, run = tmp_path / 'data', tmp_path / 'run'
   data.mkdir()
   line = family.write(data)[0].format(data=data)
   if name.startswith('lm.shakespeare'):

@@ -10,7 +10,7 @@ from typing import Any
 
 from lingo import config, core, errors, fs
 from lingo.config import paths, stored
-from lingo.core import loading, selectors
+from lingo.core import building, loading, selectors
 from lingo.model import base_task, settings
 from lingo.runtime.state import live_model, saved
 from lingo.runtime.state.train_state import Tensors
@@ -106,9 +106,8 @@ def _Starts(model: live_model.LiveModel) -> Iterator[_Start]:
 
 def _ByPath(task: base_task.BaseTask, p: config.Params) -> _Start:
   top = task.GetDescendant(p.to_path)
-  weights = [
-    w for w in top.Weights() if selectors.Relative(w.path, top.path) is not None
-  ]
+  inside = set(building.OwnTree(top))
+  weights = [w for w in top.Weights() if w.owner in inside]
   with selectors.Inside(task.path):
     excluded = set(core.SelectWeights(weights, p.exclude))
     wanted = [w for w in core.SelectWeights(weights, p.select) if w not in excluded]

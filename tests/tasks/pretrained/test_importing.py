@@ -13,7 +13,6 @@ import tiny_pretrained
 from lingo import core, errors, hub, layers, rewrites, runtime
 from lingo.tasks import bert, pretrained
 from lingo.tasks.bert import rows
-from lingo.tasks.pretrained import importing
 
 _RECORDED = np.load(pathlib.Path(__file__).with_name('transformers.npz'))
 _WRITERS = {
@@ -150,10 +149,20 @@ def test_bert_agrees_when_replaced_saved_and_restored(source, names, tmp_path):
   )
 
 
-@_Sources(*(_Real(n) for a in importing._ARCHITECTURES.values() for n in a.published))
+@_Sources(
+  *(
+    _Real(n)
+    for a in pretrained.Families().values()
+    for n in vars(a).get('PUBLISHED', ())
+  )
+)
 def test_built_in_settings_are_the_published_ones(source):
   folder = hub.File(source, 'config.json').parent
   built_in, read = (pretrained.TaskParams(s).Set(rewrites=[]) for s in (source, folder))
+  assert built_in.ToText() == read.ToText()
+  built_in, read = (
+    pretrained.TokenizerParams(s).Set(source='') for s in (source, folder)
+  )
   assert built_in.ToText() == read.ToText()
 
 
@@ -185,7 +194,7 @@ def test_a_bad_weight_is_named(source, name, value, message):
 @pytest.mark.parametrize(
   'change, message',
   [
-    ({'model_type': 'llama'}, "architecture 'llama'"),
+    ({'model_type': 'mamba'}, "architecture 'mamba'"),
     ({'scale_attn_weights': False}, 'scale_attn_weights=False'),
     ({'activation_function': 'mish'}, "activation 'mish'"),
     ({'n_layer': '2'}, "n_layer in config.json is '2'"),
