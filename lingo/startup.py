@@ -46,6 +46,7 @@ def TuneProcess(cpu_devices: int = 1) -> None:
   """
   TuneAllocator()
   _FitThreadsToQuota()
+  os.environ.setdefault('TF_FORCE_GPU_ALLOW_GROWTH', 'true')
   if 'tensorflow' not in sys.modules:
     cache.KeepCompiledSteps()
     ChooseKernels()

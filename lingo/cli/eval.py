@@ -16,12 +16,15 @@ def AddArguments(parser: argparse.ArgumentParser, default: str = 'dev') -> None:
     '--follow', action='store_true', help='score new checkpoints until the run ends'
   )
   flags.AddChanges(parser)
+  flags.AddShorthands(parser, ['mesh', 'workers'])
   flags.AddEager(parser)
   flags.AddJson(parser)
 
 
 def Run(args: argparse.Namespace, decoding: bool = False) -> None:
   from lingo.model import experiment
+  from lingo.runtime.parallel import plan
+  from lingo.runtime.parallel.workers import membership
 
   if args.follow and args.checkpoint:
     raise errors.ConfigError('Give either --follow or --checkpoint.')
@@ -33,6 +36,15 @@ def Run(args: argparse.Namespace, decoding: bool = False) -> None:
     if decoding and not has_test:
       _log.info('This run has no test set, so the dev set is decoded.')
   experiment.Dataset(session.config, dataset)
+  has_mesh = plan.HasMesh(session.config.task.train.plan)
+  job = membership.Find(with_slurm=True) if has_mesh else membership.Job()
+  if args.follow and job.count > 1:
+    raise errors.ConfigError(
+      '--follow runs on one machine. On a cluster, score one checkpoint at a time, or '
+      'set task.eval.interval_steps.'
+    )
+  is_chief = job.index == 0
   for step in session.Follow(decoding) if args.follow else [session.step]:
     scores = (session.Decode if decoding else session.Evaluate)(dataset)
-    flags.PrintMetrics({'step': step} | scores, args.json)
+    if is_chief:
+      flags.PrintMetrics({'step': step} | scores, args.json)

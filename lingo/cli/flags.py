@@ -6,7 +6,7 @@ import glob
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from lingo import config, errors
@@ -33,7 +33,7 @@ _SHORTHANDS: dict[str, tuple[str, type, str]] = {
     int,
     'pipeline the model over this many devices',
   ),
-  'mesh': ('task.train.plan.mesh', str, 'shard it, as in data:2,model:2; or none'),
+  'mesh': ('task.train.plan.mesh', str, 'shard it, as in fsdp:4,model:2; or none'),
 }
 
 # Flags that add a rewrite: the value and the help of each. All repeat.
@@ -56,16 +56,21 @@ def AddConfig(parser: argparse.ArgumentParser, shorthands: bool = True) -> None:
   )
   parser.add_argument('--logdir', help='the run directory')
   AddChanges(parser)
-  for name, (path, kind, description) in _SHORTHANDS.items() if shorthands else ():
-    value = 'N' if kind is int else 'AXIS:N,...'
-    parser.add_argument(
-      f'--{name}', type=kind, metavar=value, help=f'{description} ({path})'
-    )
+  AddShorthands(parser, _SHORTHANDS if shorthands else ())
   group = parser.add_argument_group(
     'rewrites', 'Each adds to task.rewrites; `none` removes.'
   )
   for name, (value, description) in _REWRITES.items() if shorthands else ():
     group.add_argument(f'--{name}', action='append', metavar=value, help=description)
+
+
+def AddShorthands(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+  for name in names:
+    path, kind, description = _SHORTHANDS[name]
+    value = 'N' if kind is int else 'AXIS:N,...'
+    parser.add_argument(
+      f'--{name}', type=kind, metavar=value, help=f'{description} ({path})'
+    )
 
 
 def AddChanges(parser: argparse.ArgumentParser) -> None:

@@ -64,9 +64,12 @@ def _PrintShares(shares: dict[str, Any], whole: dict[str, Any]) -> None:
   """Prints each weight that the mesh splits, and what one device holds in all."""
   from lingo.runtime import tables
 
+  def Axis(name: str | None, by: str | None) -> str:
+    return '-' if not by else by if by == 'fsdp' else f'{name}/{by}'
+
   def Axes(entry: dict[str, Any]) -> str:
     axes = zip(entry['axes'], entry['split_over'], strict=True)
-    return f'[{", ".join(f"{name}/{by}" if by else "-" for name, by in axes)}]'
+    return f'[{", ".join(Axis(name, by) for name, by in axes)}]'
 
   split = {k: x for k, x in shares['layout'].items() if any(x['split_over'])}
   mine = shares['per_device']

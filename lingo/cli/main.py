@@ -23,6 +23,7 @@ COMMANDS = (
   'inspect',
   'verify',
   'tune',
+  'compile',
   'golden',
   'data',
   'sweep',

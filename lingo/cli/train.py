@@ -2,9 +2,15 @@
 
 import argparse
 import json
+import logging
+import multiprocessing
+from concurrent import futures
+from typing import Any
 
 from lingo import errors
 from lingo.cli import flags
+
+_EVALUATOR_SECONDS = 660  # As long as workers may take to join, and to see the run.
 
 
 def AddArguments(parser: argparse.ArgumentParser) -> None:
@@ -43,16 +49,10 @@ def _Span(text: str) -> tuple[int, int]:
   return int(start), int(stop)
 
 
-def Run(args: argparse.Namespace) -> None:
+def _Session(args: argparse.Namespace) -> Any:
   from lingo import runtime
-  from lingo.runtime import tables
-  from lingo.runtime.parallel.workers import cluster
-  from lingo.runtime.storage import history
 
-  if not args.logdir:
-    raise errors.ConfigError('Give --logdir, the folder for the run.')
-  team = cluster.Join()  # Before the user's code can run an op.
-  session = runtime.Session(
+  return runtime.Session(
     args.model,
     args.logdir,
     datadir=args.datadir,
@@ -61,17 +61,62 @@ def Run(args: argparse.Namespace) -> None:
     parent=args.parent,
     eager=args.eager,
   )
+
+
+def _Mesh(args: argparse.Namespace) -> str:
+  logging.disable()
+  return _Session(args).config.task.train.plan.mesh
+
+
+def _JoinEarly(args: argparse.Namespace) -> None:
+  """Workers without a mesh must join before the user's code can run an op.
+
+  Only that code may know of a mesh, so a child process asks it.
+  """
+  from lingo.runtime.parallel import plan
+
+  if (mesh := args.mesh) is None:
+    with futures.ProcessPoolExecutor(1, multiprocessing.get_context('fork')) as child:
+      mesh = child.submit(_Mesh, args).result()
+  plan.Join(mesh)
+
+
+def _Evaluate(args: argparse.Namespace) -> None:
+  """Does the work of TF_CONFIG's evaluator: `lingo eval --follow` on the run's sets."""
+  from lingo import runtime
+  from lingo.runtime.storage import run_directory
+
+  run_directory.RunDirectory(args.logdir).Await(_EVALUATOR_SECONDS)
+  session = runtime.Session(logdir=args.logdir)
+  for step in session.Follow():
+    for dataset in session.config.task.eval.datasets:
+      flags.PrintMetrics({'step': step} | session.Evaluate(dataset), args.json)
+
+
+def Run(args: argparse.Namespace) -> None:
+  from lingo.runtime import tables
+  from lingo.runtime.parallel import plan
+  from lingo.runtime.parallel.workers import membership
+  from lingo.runtime.storage import checkpoints, history
+
+  if not args.logdir:
+    raise errors.ConfigError('Give --logdir, the folder for the run.')
+  if membership.IsEvaluator():
+    return _Evaluate(args)
+  if membership.Find().count > 1:
+    _JoinEarly(args)
+  session = _Session(args)
   latest = session.Train(profile=args.profile)
+  team = plan.Join(session.config.task.train.plan.mesh)
+  step = max(checkpoints.Steps(session.logdir / 'train'), default=0)
   if not team.is_chief:
     return
   if args.json:
     print(
-      json.dumps(
-        {'step': session.step} | {k: history.Finite(v) for k, v in latest.items()}
-      )
+      json.dumps({'step': step} | {k: history.Finite(v) for k, v in latest.items()})
     )
     return
-  print(f'{args.logdir} is at step {session.step}.')
+  print(f'{args.logdir} is at step {step}.')
   for dataset, values in latest.items():
     if dataset != 'train':
       print(f'{dataset}:  {tables.Metrics(values)}')

@@ -1,6 +1,5 @@
-"""One process of `lingo train --workers=N`. The launcher runs it; it is no command."""
+"""One process of `--workers=N`. The launcher runs it; it is no command."""
 
-import math
 import os
 import sys
 import threading
@@ -15,23 +14,24 @@ def _EndWithLauncher() -> None:
   os._exit(1)
 
 
-def _Work(logdir: str, *span: str) -> int:
+def _Work(mesh: str, job: str, logdir: str, *rest: str) -> int:
   startup.TuneProcess()
-  from lingo.model import settings
   from lingo.runtime import run
-  from lingo.runtime.parallel import devices
+  from lingo.runtime.evaluation import on_mesh
+  from lingo.runtime.parallel import devices, plan
   from lingo.runtime.parallel.workers import cluster
-  from lingo.runtime.storage import run_directory
   from lingo.runtime.train import trainer
 
   try:
-    # From run.json, since opening the config imports code that may start TensorFlow.
-    mesh = run_directory.RunDirectory(logdir).ReadInfo().plan['mesh']
-    devices.Reserve(math.prod(settings.MeshShape(mesh).values()))
-    team = cluster.Join(_JOIN_SECONDS)
+    devices.AskForDeterminism()
+    # First, since opening the config imports code that may start TensorFlow.
+    team = plan.Join(mesh, _JOIN_SECONDS)
+    if job == 'score':
+      on_mesh.Work(team, logdir, *rest)
+      return 0
     opened = run.Run(logdir)
     with team.Watching(opened.config.task.train.plan.stall_seconds):
-      profile = (int(span[0]), int(span[1])) if span else None
+      profile = (int(rest[0]), int(rest[1])) if rest else None
       trainer.Trainer(opened, team).Train(trainer.UsersHooks(opened), profile)
   except cluster.LostWorker as e:
     print(e, file=sys.stderr)

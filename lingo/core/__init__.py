@@ -16,7 +16,7 @@ from lingo.core.context import (
 from lingo.core.initializers import WeightInit
 from lingo.core.nested_map import NestedMap
 from lingo.core.noise import WeightNoise
-from lingo.core.placement import Placed, PlaceLayer, PlacementOf
+from lingo.core.placement import NameAxes, Placed, PlaceLayer, PlacementOf
 from lingo.core.randomness import KeepMask, RandomUniform, StatelessSeed
 from lingo.core.selectors import SelectLayers, SelectWeights
 from lingo.core.shapes import ApplyPadding, GetShape, HasRank, HasShape, PadOrTrimTo
@@ -39,6 +39,7 @@ __all__ = [
   'HasRank',
   'HasShape',
   'KeepMask',
+  'NameAxes',
   'NestedMap',
   'PadOrTrimTo',
   'PlaceLayer',

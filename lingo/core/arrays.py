@@ -1,6 +1,7 @@
 """Arrays in ordinary TensorFlow checkpoints."""
 
 import contextlib
+import dataclasses
 import functools
 import glob
 import os
@@ -8,8 +9,8 @@ import pathlib
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -20,19 +21,54 @@ from lingo.core.nested_map import NestedMap
 
 PathLike = str | os.PathLike[str]
 
+# TensorFlow reads no slices of these dtypes, so their pieces are saved in wider ones.
+_WIDER = {tf.float16: tf.float32, tf.uint16: tf.int32, tf.uint32: tf.int64}
+
 
 class DamagedError(errors.DataError):
   """A checkpoint whose files can be read, and do not hold what they should."""
 
 
+class Piece(NamedTuple):
+  """A `window` of a tensor of this `shape`. Merged bundles give the tensor back whole."""
+
+  shape: tuple[int, ...]
+  window: tuple[slice, ...]
+  data: Any
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Stored(loading.Lazy):
+  """A tensor in a bundle. Of one that was saved in pieces, a window is cheaper to read."""
+
+  read_part: Callable[[tuple[slice, ...]], tf.Tensor]
+
+
+def _SliceSpec(shape: Sequence[int], window: Sequence[slice]) -> str:
+  if all(s.stop - s.start == n for s, n in zip(window, shape, strict=True)):
+    return ''
+  spans = ':'.join(f'{s.start},{s.stop - s.start}' for s in window)
+  return ' '.join([*map(str, shape), spans])
+
+
 def WriteBundle(prefix: PathLike, tensors: Mapping[str, Any]) -> None:
+  WritePieces(prefix, [(k, Piece((), (), x)) for k, x in tensors.items()])
+
+
+def WritePieces(prefix: PathLike, pieces: Sequence[tuple[str, Piece]]) -> None:
   with tf.init_scope(), tf.device('/CPU:0'), tf_internals.AsOsErrors():
     tf.raw_ops.SaveV2(
       prefix=os.fspath(prefix),
-      tensor_names=list(tensors),
-      shape_and_slices=[''] * len(tensors),
-      tensors=[tf.convert_to_tensor(t) for t in tensors.values()],
+      tensor_names=[name for name, _ in pieces],
+      shape_and_slices=[_SliceSpec(x.shape, x.window) for _, x in pieces],
+      tensors=[_Saved(x) for _, x in pieces],
     )
+
+
+def _Saved(piece: Piece) -> tf.Tensor:
+  x = tf.convert_to_tensor(piece.data)
+  is_widened = x.dtype in _WIDER and _SliceSpec(piece.shape, piece.window)
+  return tf.cast(x, _WIDER[x.dtype]) if is_widened else x
 
 
 def BundleFiles(prefix: PathLike) -> list[pathlib.Path]:
@@ -47,17 +83,23 @@ def BundleFiles(prefix: PathLike) -> list[pathlib.Path]:
 
 def AddToBundle(prefix: pathlib.Path, other: pathlib.Path) -> None:
   """Gives a bundle the tensors of another, by a hard link where the disk has those."""
-  parts = [prefix.with_name(name) for name in ('own', 'other')]
-  for file in BundleFiles(prefix):
-    file.rename(parts[0].with_suffix(file.suffix))
+  copy = prefix.with_name('other')
   for file in BundleFiles(other):
     try:
-      os.link(file, parts[1].with_suffix(file.suffix))
+      os.link(file, copy.with_suffix(file.suffix))
     except OSError:
-      shutil.copyfile(file, parts[1].with_suffix(file.suffix))
+      shutil.copyfile(file, copy.with_suffix(file.suffix))
+  MoveIntoBundle(prefix, [copy])
+
+
+def MoveIntoBundle(prefix: pathlib.Path, others: Sequence[pathlib.Path]) -> None:
+  """Gives a bundle the data files of others, and one index for all."""
+  own = prefix.with_name('own')
+  for file in BundleFiles(prefix):
+    file.rename(own.with_suffix(file.suffix))
   with tf.init_scope(), tf.device('/CPU:0'), tf_internals.AsOsErrors():
     tf.raw_ops.MergeV2Checkpoints(
-      checkpoint_prefixes=list(map(str, parts)),
+      checkpoint_prefixes=list(map(str, [own, *others])),
       destination_prefix=str(prefix),
       delete_old_dirs=False,
     )
@@ -86,10 +128,13 @@ class _Reader:
     self._reader: Any = None
 
   def Call(self, method: str, *args: Any) -> Any:
+    return self._Checked(lambda: getattr(self._reader, method)(*args))
+
+  def _Checked(self, read: Callable[[], Any]) -> Any:
     for is_proof in False, True:
       try:
         self._reader = self._reader or tf.train.load_checkpoint(self._path)
-        return getattr(self._reader, method)(*args)
+        return read()
       except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as e:
         if tf_internals.IsOutOfMemory(e):
           raise MemoryError from None
@@ -114,6 +159,23 @@ class _Reader:
     with tf.init_scope(), tf.device('/CPU:0'):
       return tf.constant(self.Call('get_tensor', name), dtype)
 
+  def ReadPart(
+    self, name: str, dtype: tf.DType, shape: Sequence[int], window: Sequence[slice]
+  ) -> tf.Tensor:
+    if not (spec := _SliceSpec(shape, window)):
+      return self.Read(name, dtype)
+    if dtype in _WIDER:
+      return self.Read(name, dtype)[tuple(window)]
+    with tf.init_scope(), tf.device('/CPU:0'):
+      return self._Checked(
+        lambda: tf.raw_ops.RestoreV2(
+          prefix=self._path,
+          tensor_names=[name],
+          shape_and_slices=[spec],
+          dtypes=[dtype],
+        )[0]
+      )
+
 
 def OpenBundle(prefix: PathLike) -> dict[str, loading.Lazy]:
   """Reads the index alone. A tensor's checksum is verified when it is read."""
@@ -122,8 +184,11 @@ def OpenBundle(prefix: PathLike) -> dict[str, loading.Lazy]:
   reader = _Reader(prefix)
   shapes = reader.Call('get_variable_to_shape_map')
   return {
-    name: loading.Lazy(
-      tuple(shapes[name]), dtype, functools.partial(reader.Read, name, dtype)
+    name: Stored(
+      tuple(shapes[name]),
+      dtype,
+      functools.partial(reader.Read, name, dtype),
+      read_part=functools.partial(reader.ReadPart, name, dtype, shapes[name]),
     )
     for name, dtype in sorted(reader.Call('get_variable_to_dtype_map').items())
   }

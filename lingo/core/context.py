@@ -22,6 +22,13 @@ class Rows(NamedTuple):
   size: Any
 
 
+class Mesh(NamedTuple):
+  """The size of each axis of a mesh, and the kind of its devices: 'cpu', 'gpu' or 'tpu'."""
+
+  shape: dict[str, int]
+  platform: str
+
+
 @dataclasses.dataclass(frozen=True)
 class Placement:
   """A device and a pipeline stage. None inherits from the enclosing call."""
@@ -50,9 +57,11 @@ class Context:
   caller: The context from which it was called.
   counts: How often this call has entered each layer, and drawn random numbers.
   rows: Set when the batch is a slice of the global batch.
+  block: Set when the axis before the last is a slice: its start, and the whole's size.
   all_sum: Sums a tensor over replicas, when there are several.
   policy: The precision policy.
   placement: Where the running call's ops belong.
+  mesh: Set while a call is traced for a mesh.
   cut_graph: The graph being traced, if a pipeline is going to cut it by placement.
   in_pure_call: Whether this is inside a `PureCall`, through which no cut can go.
   summaries: If they are wanted, the graph that can give them, and a list to collect them.
@@ -70,9 +79,11 @@ class Context:
     default_factory=collections.Counter
   )
   rows: Rows | None = None
+  block: Rows | None = None
   all_sum: Callable[[tf.Tensor], tf.Tensor] | None = None
   policy: Policy = dataclasses.field(default_factory=Policy)
   placement: Placement = dataclasses.field(default_factory=Placement)
+  mesh: Mesh | None = None
   cut_graph: Any = None
   in_pure_call: bool = False
   summaries: tuple[tf.Graph, list[Any]] | None = None

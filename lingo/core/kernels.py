@@ -8,15 +8,22 @@ from lingo.core import context, tf_internals
 from lingo.core.tf_internals import UnderXla
 
 
+def UnderXlaOnCpu() -> bool:
+  """Whether XLA will compile for a CPU the code that is being traced."""
+  if mesh := context.Current().mesh:
+    return mesh.platform == 'cpu'
+  return UnderXla() and not tf.config.get_visible_devices('GPU')
+
+
 def CanUse(*tensors: tf.Tensor) -> bool:
   """Whether to use these forms on `tensors`, in place of TensorFlow's own ops."""
   # Neither an export nor a graph that Expand cuts can hold a custom gradient.
   return (
-    UnderXla()
+    UnderXlaOnCpu()
     and not context.Current().is_eval
+    and not context.Current().mesh  # They would hide from the partitioner what they do.
     and not hasattr(tf.compat.v1.get_default_graph(), 'lingo_expanding')
     and all(x.dtype == tf.float32 and x.shape.is_fully_defined() for x in tensors)
-    and not tf.config.get_visible_devices('GPU')
   )
 
 

@@ -1,12 +1,12 @@
-"""Assigns a device index and a pipeline stage to layers, methods and blocks of code.
+"""Says where ops run: on which device and pipeline stage, or how split over a mesh.
 
-An assignment only labels ops. The training step is what runs them on those devices.
+All of this only labels ops. The training step is what runs them on those devices.
 """
 
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -15,6 +15,9 @@ from lingo import errors
 from lingo.core import context, tf_internals
 from lingo.core.context import Placement
 
+DATA, FSDP, MODEL, EXPERT = MESH_AXES = ('data', 'fsdp', 'model', 'expert')
+_OPEN = '?'
+_MODEL_SPLITS = ('experts', 'heads', 'hidden', 'vocab')
 _ATTRIBUTE = '_lingo_placement'
 _NOWHERE = Placement()
 
@@ -131,3 +134,70 @@ def Entering(placement: Placement) -> Iterator[None]:
   label.list.i.extend(-1 if n is None else n for n in (inner.index, inner.stage))
   with context.Changed(placement=inner), tf_internals.Labelling(_ATTRIBUTE, label):
     yield
+
+
+def BatchAxes(mesh: Mapping[str, int]) -> tuple[str, ...]:
+  """The axes of a mesh that together split the rows of a batch."""
+  return tuple(axis for axis, size in mesh.items() if axis != MODEL and size > 1)
+
+
+def MeshAxes(
+  mesh: Mapping[str, int], names: Sequence[str | None], shape: Sequence[int]
+) -> list[str | None]:
+  """For each axis of a tensor, returns the axis of the mesh that its name calls for."""
+  found: list[str | None] = [None] * len(shape)
+  for i, (name, size) in enumerate(zip(names, shape, strict=False)):
+    by = EXPERT if name == 'experts' and mesh.get(EXPERT, 1) > 1 else MODEL
+    # The one head of multi-query attention is shared.
+    if name in _MODEL_SPLITS and size > 1 and mesh.get(by, 1) > 1 and by not in found:
+      found[i] = by
+  return found
+
+
+def NameAxes(x: tf.Tensor, axes: Sequence[str | None]) -> tf.Tensor:
+  """Returns `x`, which a mesh then splits as these names of its first axes say.
+
+  The names are those of weights' axes, 'batch', and 'stack' for independent items that
+  all devices share out. Other axes are left to XLA.
+  """
+  mesh = context.Current().mesh
+  if not (mesh and x.shape.is_fully_defined()):
+    return x
+  named = MeshAxes(mesh.shape, axes, x.shape)
+  splits: list[Any] = [by or _OPEN for by in named]
+  if 'batch' in axes:
+    splits[axes.index('batch')] = [
+      by for by in BatchAxes(mesh.shape) if by not in named
+    ]
+  if 'stack' in axes:
+    splits[axes.index('stack')] = [by for by, size in mesh.shape.items() if size > 1]
+  return Constrained(x, splits, splits)
+
+
+def Constrained(
+  x: tf.Tensor, forward: Sequence[Any], backward: Sequence[Any], after: Any = None
+) -> tf.Tensor:
+  """Returns `x`, split as `forward` says, and with a gradient split as `backward` does.
+
+  Each gives, for each axis of `x`, those of the mesh. It waits for the tensor `after`.
+  """
+
+  def Marked(x: Any, splits: Sequence[Any]) -> tf.Tensor:
+    text = ','.join(by if isinstance(by, str) else '+'.join(by or ()) for by in splits)
+    return tf_internals.CustomCall('lingo.split', tf.convert_to_tensor(x), f'[{text}]')
+
+  def Gradient(grad: Any) -> tf.Tensor:
+    # For a lookup, each device adds up its own rows, or all would be sent every row.
+    is_sparse = isinstance(grad, tf.IndexedSlices)
+    return Marked(Marked(grad, forward) if is_sparse else grad, backward)
+
+  @tf.custom_gradient
+  def Forward(x: tf.Tensor) -> Any:
+    if after is not None:
+      x = tf_internals.OptimizationBarrier(Marked(x, backward), tf.stop_gradient(after))
+      x = Marked(x, backward)
+    return Marked(x, forward), Gradient
+
+  if hasattr(tf.compat.v1.get_default_graph(), 'lingo_expanding'):
+    return x  # A graph that Expand cuts can hold no custom gradient.
+  return Forward(x) if x.dtype.is_floating else Marked(x, forward)

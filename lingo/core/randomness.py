@@ -35,14 +35,18 @@ def RandomBits(shape: Sequence[Any], per_example: bool = True) -> tf.Tensor:
   first, second = NextKey().Words()
   *outer, width = list(shape) or [1]
   height = shapes.Product(outer)
-  rows = context.Current().rows
+  rows, block = context.Current().rows, context.Current().block
+  lines = tf.range(height)
+  if block is not None:
+    lines = lines // outer[-1] * block.size + block.first + lines % outer[-1]
+    height = height // outer[-1] * block.size
   if rows is not None and per_example:
     per_row = tf.cast(height * width, tf.int64) // tf.cast(rows.size, tf.int64)
     first += tf.cast(tf.cast(rows.first, tf.int64) * per_row, tf.uint32) * _U32(
       0x9E3779B1
     )
   # Two short ranges, since TensorFlow would fold one long range into a large constant.
-  starts = tf.cast(tf.range(height) * width, tf.uint32) * _U32(0x9E3779B1) + first
+  starts = tf.cast(lines * width, tf.uint32) * _U32(0x9E3779B1) + first
   x = starts[:, None] + tf.cast(tf.range(width), tf.uint32) * _U32(0x9E3779B1)
   x = tf.bitwise.bitwise_xor(keys.XorShift(x, 16) * _U32(0x7FEB352D), second)
   x = keys.XorShift(keys.XorShift(x, 15) * _U32(0x846CA68B), 16)

@@ -5,6 +5,7 @@ A new TensorFlow release can break this file, and should break no other.
 
 import contextlib
 import errno
+import functools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +15,7 @@ import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.compiler.xla.service import hlo_pb2
 from tensorflow.python.eager.polymorphic_function import tracing_compilation
-from tensorflow.python.framework import tensor_util
+from tensorflow.python.framework import config, kernels, tensor_util
 
 # Graphs.
 
@@ -64,10 +65,6 @@ def TryToEvaluate(x: tf.Tensor) -> Any:
   return tensor_util.try_evaluate_constant(x)
 
 
-def NumberCollectivesFrom(first: int) -> None:
-  tf.distribute.MultiWorkerMirroredStrategy._collective_key_base = first
-
-
 # XLA.
 
 
@@ -76,8 +73,35 @@ def UnderXla() -> bool:
   return tf.__internal__.get_enclosing_xla_context() is not None
 
 
-def OptimizationBarrier(x: tf.Tensor) -> tf.Tensor:
-  return xla.optimization_barrier(x)[0]
+def OptimizationBarrier(x: tf.Tensor, *after: tf.Tensor) -> tf.Tensor:
+  return xla.optimization_barrier(x, *after)[0]
+
+
+def CustomCall(target: str, x: tf.Tensor, note: str) -> tf.Tensor:
+  """An op with a result like `x`, for whoever reads the compiled program to replace."""
+  like = tf.TensorSpec(x.shape, x.dtype)
+  return xla.custom_call_v2(target, [x], [like], backend_config=note)[0]
+
+
+def StableHlo(function: Any, specs: Sequence[tf.TensorSpec]) -> str:
+  """Lowers a compiled `tf.function` on the host. It allocates none of its arguments."""
+  with tf.device('CPU:0'):
+    return function.experimental_get_compiler_ir(*specs)(stage='stablehlo')
+
+
+@functools.cache
+def _RegisterXlaKernels() -> None:
+  """TensorFlow does so only when it first compiles something."""
+  with tf.init_scope():
+    same = tf.function(lambda x: x, jit_compile=True, autograph=False)
+    StableHlo(same, [tf.TensorSpec([])])
+
+
+def Kernels(op_type: str, device: str) -> list[Any]:
+  """The `KernelDef`s that this build has for an op on a kind of device."""
+  _RegisterXlaKernels()
+  found = kernels.get_registered_kernels_for_op(op_type).kernel
+  return [kernel for kernel in found if kernel.device_type == device]
 
 
 def CompiledBuffers(function: Any, *args: Any) -> Sequence[Any]:
@@ -114,9 +138,24 @@ def XlaRefusal(error: tf.errors.OpError) -> str | None:
   return re.split(r'\n|\{\{', cause)[0][:120]
 
 
-def DTensorRefusal(error: tf.errors.OpError) -> str | None:
-  found = re.search(r'error: (.{0,200})', error.message)
-  return found[1] if found else None
+def LoweringRefusal(error: ValueError) -> str:
+  """Why `StableHlo` has failed."""
+  text = re.split(r'XLA_[CG]PU_JIT: ', str(error))[-1]
+  return ' '.join(text.split('Stack trace')[0].split())[:240]
+
+
+def NondeterministicOp(error: tf.errors.OpError) -> str | None:
+  """What has no deterministic kernel, if that is the error."""
+  found = re.search(r'[^\n]*[Dd]eterminis(tic|m)[^\n]*', error.message)
+  return found[0].strip()[:160] if found else None
+
+
+def AskForDeterminism(is_on: bool) -> None:
+  (config.enable_op_determinism if is_on else config.disable_op_determinism)()
+
+
+def AsksForDeterminism() -> bool:
+  return config.is_op_determinism_enabled()
 
 
 def IsDamagedCompileCache(error: tf.errors.OpError) -> bool:

@@ -15,7 +15,7 @@ from lingo.data.lingvo_inputs import (
   BaseSequenceInputGenerator,
   BaseTinyDatasetInput,
 )
-from lingo.data.record_input import RecordInput
+from lingo.data.record_input import RecordInput, RowByRow
 from lingo.data.records import Record
 from lingo.data.splits import FileKinds, FindSplit
 from lingo.data.step_sources import CrossBatchMixingDataSource, CurriculumDataSource
@@ -48,6 +48,7 @@ __all__ = [
   'PrefixedDataSourceWrapper',
   'Record',
   'RecordInput',
+  'RowByRow',
   'SimpleDataSource',
   'SliceBatch',
   'TFDatasetBatchBySequenceLength',

@@ -26,6 +26,14 @@ class Place(NamedTuple):
   line: int
 
 
+class Part(NamedTuple):
+  """Which `rows`, of so many in all, a batch holds; and how to make the `whole` one."""
+
+  rows: np.ndarray
+  total: int
+  whole: Callable[[], core.NestedMap]
+
+
 @dataclasses.dataclass(frozen=True)
 class Delivery:
   """One batch.
@@ -38,6 +46,7 @@ class Delivery:
     origins: Returns 'file:line' for each example.
     places: In evaluation, returns a `Place` for each real example, row by row and then
       segment by segment; or nothing, if the input cannot say.
+    part: Set if `batch` has only some rows, as `TrainRows` allows.
   """
 
   batch: core.NestedMap
@@ -46,6 +55,7 @@ class Delivery:
   num_tokens: int = 0
   origins: Callable[[], list[str]] = list
   places: Callable[[], list[Place]] = list
+  part: Part | None = None
 
 
 def NumRows(batch: core.NestedMap) -> int:
@@ -198,6 +208,12 @@ class BaseInputGenerator(core.BaseLayer):
         base_source.FeedAt(self._feeds, now).variable_filter if self._feeds else ''
       )
       yield Delivery(batch, variable_filter=regex)
+
+  def TrainRows(
+    self, step: int, state: Any, choose: Callable[[int], np.ndarray | None]
+  ) -> Iterator[Delivery]:
+    """Like `TrainBatches`, but it may make only the rows `choose(total)` of a batch."""
+    return self.TrainBatches(step, state)
 
   def EvalBatches(self) -> Iterator[core.NestedMap]:
     """Yields every example once."""

@@ -4,8 +4,8 @@ import dataclasses
 import functools
 import itertools
 import logging
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -47,7 +47,18 @@ _READING_FIELDS = [
   'decoder_samples_per_summary',
 ]
 
+_Method = TypeVar('_Method')
+
 _log = logging.getLogger(__name__)
+
+
+def RowByRow(method: _Method) -> _Method:
+  """Marks a `_FinishBatch` in which no row depends on the others, or on its own place.
+
+  Each host of a mesh then prepares only the rows that its devices take.
+  """
+  method.is_row_by_row = True  # type: ignore[attr-defined]
+  return method
 
 
 class RecordInput(base_input.BaseInputGenerator):
@@ -99,6 +110,7 @@ class RecordInput(base_input.BaseInputGenerator):
     """Describes what `_Examples` reads other than params, tokenizer and record."""
     return ''
 
+  @RowByRow
   def _FinishBatch(self, batch: core.NestedMap) -> core.NestedMap:
     """Rearranges the NumPy arrays of a batch, before `_PreprocessInputBatch`."""
     return batch
@@ -140,16 +152,43 @@ class RecordInput(base_input.BaseInputGenerator):
   def TrainBatches(
     self, step: int = 0, state: Any = None
   ) -> Iterator[base_input.Delivery]:
-    draws = self.Draws(step, state)
-    for now, (feed, draw, after) in enumerate(draws, step):
+    return self._Deliveries(step, state, lambda total: None)
+
+  def TrainRows(
+    self, step: int, state: Any, choose: Callable[[int], np.ndarray | None]
+  ) -> Iterator[base_input.Delivery]:
+    cls = type(self)
+    names = 'TrainBatches', 'Collate', '_PreprocessInputBatch'
+    is_usual = all(getattr(cls, name) is getattr(RecordInput, name) for name in names)
+    if is_usual and hasattr(cls._FinishBatch, 'is_row_by_row'):
+      return self._Deliveries(step, state, choose)
+    return self.TrainBatches(step, state)
+
+  def _Deliveries(
+    self, step: int, state: Any, choose: Callable[[int], np.ndarray | None]
+  ) -> Iterator[base_input.Delivery]:
+    def Whole(draw: reader.Draw, now: int) -> core.NestedMap:
+      return self._Finish(self.Collate(draw), now)
+
+    for now, (feed, draw, after) in enumerate(self.Draws(step, state), step):
       if draw is None:
         batch = self._Call(functools.partial(self._Pull, feed), now)
         yield base_input.Delivery(batch, after, feed.variable_filter)
         continue
-      batch = self.Collate(draw)
-      num_tokens = self._NumTokens(batch)
+      own, part, total = draw, None, draw.shape[0]
+      if (rows := choose(total)) is not None:
+        real = [draw.rows[i] for i in rows if i < len(draw.rows)]
+        own = reader.Draw(draw.parts, real, (len(rows), *draw.shape[1:]))
+        part = base_input.Part(rows, total, functools.partial(Whole, draw, now))
+      batch = self.Collate(own)
+      tokens = self._NumTokens(batch) * total // own.shape[0]
       yield base_input.Delivery(
-        self._Finish(batch, now), after, feed.variable_filter, num_tokens, draw.Origins
+        self._Finish(batch, now),
+        after,
+        feed.variable_filter,
+        tokens,
+        draw.Origins,
+        part=part,
       )
 
   def EvalBatches(self) -> Iterator[core.NestedMap]:

@@ -116,7 +116,7 @@ class DepthwiseConv1DLayer(core.BaseLayer):
     x, w = ops.Operands('conv', Mask(inputs), theta.w)
     before = p.kernel_size - 1 if p.is_causal else (p.kernel_size - 1) // 2
     x = tf.pad(x, [[0, 0], [before, p.kernel_size - 1 - before], [0, 0]])
-    if kernels.UnderXla():
+    if kernels.UnderXlaOnCpu():
       return Mask(_ShiftedSum(x, w[:, 0, :, 0])), paddings
     x = tf.nn.depthwise_conv2d(x[:, :, None], w, [1] * 4, 'VALID')
     return Mask(tf.squeeze(x, 2)), paddings

@@ -59,15 +59,17 @@ class MoeFeedForwardLayer(FeedForwardBlock):
       init.scale *= math.sqrt(p.num_experts)
     shapes = {'wi': [p.input_dim, p.hidden_dim], 'wo': [p.hidden_dim, self.output_dim]}
     for name, shape in (shapes | ({'wv': shapes['wi']} if p.gated else {})).items():
+      axes = ('hidden', None) if name == 'wo' else (None, 'hidden')
       weight = core.WeightParams(
-        [p.num_experts, *shape], init, p.dtype, axes=('experts', None, None)
+        [p.num_experts, *shape], init, p.dtype, axes=('experts', *axes)
       )
       self.CreateVariable(name, weight)
     biases = {'bi': p.hidden_dim, 'bo': self.output_dim} if p.use_bias else {}
     for name, size in biases.items():
       zero = core.WeightInit.Constant(0.0)
+      hidden = 'hidden' if name == 'bi' else None
       bias = core.WeightParams(
-        [p.num_experts, size], zero, p.dtype, [core.TABLE], axes=('experts', None)
+        [p.num_experts, size], zero, p.dtype, [core.TABLE], axes=('experts', hidden)
       )
       self.CreateVariable(name, bias)
 
@@ -99,7 +101,7 @@ class MoeFeedForwardLayer(FeedForwardBlock):
     logits = tf.einsum('gsd,de->gse', *ops.Operands('softmax', x, theta.router))
     routes = gating.Top2Gating(logits, paddings, self._Capacity(tokens))
     self._Report(routes, groups)
-    x = ops.Einsum('gsec,gsd->gecd', routes.dispatch, x)
+    x = _AtExperts(_AtTokens(ops.Einsum('gsec,gsd->gecd', routes.dispatch, x)))
 
     def Biased(y: tf.Tensor, name: str) -> tf.Tensor:
       return ops.Add(y, theta[name][:, None]) if p.use_bias else y
@@ -109,7 +111,7 @@ class MoeFeedForwardLayer(FeedForwardBlock):
       hidden *= ops.Einsum('gecd,edh->gech', x, theta.wv)
     hidden = self.dropout.FProp(theta.dropout, hidden)
     out = Biased(ops.Einsum('gech,ehd->gecd', hidden, theta.wo), 'bo')
-    return ops.Einsum('gsec,gecd->gsd', routes.combine, out)
+    return ops.Einsum('gsec,gecd->gsd', routes.combine, _AtTokens(_AtExperts(out)))
 
   def _Report(self, routes: gating.Gating, groups: Any) -> None:
     p, groups = self.params, tf.cast(groups, routes.aux_loss.dtype)
@@ -127,3 +129,13 @@ class MoeFeedForwardLayer(FeedForwardBlock):
       tf.reduce_sum(tf.cast(tf.equal(load, 0), load.dtype)),
       choices,
     )
+
+
+def _AtTokens(x: tf.Tensor) -> tf.Tensor:
+  """On a mesh, has `[G, E, C, D]` lie with the rows that its tokens come from."""
+  return core.NameAxes(x, ('batch',))
+
+
+def _AtExperts(x: tf.Tensor) -> tf.Tensor:
+  """Has it lie with the experts. From one to the other is an all-to-all."""
+  return core.NameAxes(x, ('batch', 'experts'))

@@ -8,22 +8,24 @@ from typing import Any
 
 from lingo import config, errors, optim
 from lingo.config import params as params_lib
+from lingo.core.placement import MESH_AXES
 
-MESH_AXES = ('data', 'model')
 _MOST_DEVICES = 4096
 _LEARNER_ONLY = ('cls', 'name', 'loss_name')
 
 
 def _Plan() -> config.Params:
   p = config.Params()
-  p.Define('xla', None, 'Whether XLA compiles the step. None: if every op allows it.')
+  p.Define(
+    'xla', None, "Whether XLA compiles the step. None: if it can. 'gpu': not on a CPU."
+  )
   p.Define('microbatches', 1, 'Into how many parts, run in turn, a batch is split.')
   p.Define('lanes', 1, 'How many parts of a batch run at once, each on its own thread.')
   p.Define('replicas', 1, 'Among how many devices of a process a batch is split.')
   p.Define('workers', 1, 'Among how many processes a batch is split.')
   p.Define('stages', None, 'Pipeline stages. None: as assigned. 1 ignores assignments.')
   p.Define('schedule', '1f1b', "A pipeline's order: '1f1b' or 'gpipe'.")
-  p.Define('mesh', '', "Shards the model over devices, as in 'data:2,model:2'.")
+  p.Define('mesh', '', "Shards the model over devices, as in 'fsdp:4,model:2'.")
   p.Define('stall_seconds', 40.0, 'How long workers wait for one that lags behind.')
   return p
 
@@ -163,8 +165,8 @@ def MeshShape(mesh: Any) -> dict[str, int]:
   shape = {match[1]: int(match[2]) for match in found if match}
   if len(shape) < len(found):
     raise errors.ConfigError(
-      "task.train.plan.mesh must give a size of 1 or more to 'data', to 'model' or to "
-      f"both, as in 'data:2,model:2', or be 'none'; got {mesh!r}."
+      "task.train.plan.mesh must give a size of 1 or more to any of 'data', 'fsdp', "
+      f"'model' and 'expert', as in 'fsdp:4,model:2', or be 'none'; got {mesh!r}."
     )
   if (size := math.prod(shape.values())) > _MOST_DEVICES:
     raise errors.ConfigError(
@@ -210,8 +212,8 @@ def Check(task: config.Params) -> None:
   MeshShape(task.train.plan.mesh)
   if task.train.plan.schedule not in ('1f1b', 'gpipe'):
     raise errors.ConfigError("task.train.plan.schedule must be '1f1b' or 'gpipe'.")
-  if task.train.plan.xla not in (None, True, False):
-    raise errors.ConfigError('task.train.plan.xla must be True, False or None.')
+  if task.train.plan.xla not in (None, True, False, 'gpu'):
+    raise errors.ConfigError("task.train.plan.xla must be True, False, None or 'gpu'.")
   if not isinstance(task.random_seed, int | None):
     raise errors.ConfigError(
       f'The seed must be a whole number; got {task.random_seed!r}.'

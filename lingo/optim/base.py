@@ -102,9 +102,12 @@ class Optimizer(Configurable):
     """Lets an optimizer with costly steps split them. Most have nothing to split."""
 
   def InitState(self, values: Mapping[str, tf.Tensor]) -> State:
-    """Returns each weight's first slots, among them `count`, its number of updates."""
+    """Returns each weight's first slots, among them `count`, its number of updates.
+
+    That is an int64, since TensorFlow keeps an int32 variable off a GPU.
+    """
     return {
-      path: {'count': tf.zeros([], tf.int32), **self._InitSlots(weight, values[path])}
+      path: {'count': tf.zeros([], tf.int64), **self._InitSlots(weight, values[path])}
       for path, weight in self.weights.items()
     }
 

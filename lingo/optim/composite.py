@@ -122,7 +122,7 @@ class MatrixOptimizer(base.DecayingOptimizer):
   def InitState(self, values: Mapping[str, tf.Tensor]) -> State:
     return self._fallback.InitState(values) | {
       k: {
-        'count': tf.zeros([], tf.int32),
+        'count': tf.zeros([], tf.int64),
         **self._InitSlots(self.weights[k], values[k]),
       }
       for k in self._shapes

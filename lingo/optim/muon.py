@@ -72,7 +72,8 @@ class Muon(composite.MatrixOptimizer):
       batches[shape][path] = tf.reshape(ahead, shape)
     directions: Tensors = {}
     for shape, batch in batches.items():
-      x = Orthogonalize(tf.stack(list(batch.values())), p.newton_schulz_steps)
+      x = core.NameAxes(tf.stack(list(batch.values())), ['stack'])
+      x = core.NameAxes(Orthogonalize(x, p.newton_schulz_steps), ['stack'])
       x *= p.update_rms * math.sqrt(max(shape))
       directions.update(zip(batch, tf.unstack(x), strict=True))
     return directions, changed

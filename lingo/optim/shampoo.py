@@ -208,7 +208,7 @@ class DistributedShampoo(composite.MatrixOptimizer):
     """Returns all roots of a batch, of which each worker computes an equal share."""
     epsilon, workers = self.params.matrix_epsilon, self._workers
     if workers is None:
-      return InverseFourthRoot(statistics, epsilon)
+      return InverseFourthRoot(core.NameAxes(statistics, ['stack']), epsilon)
     total = statistics.shape[0]
     share = math.ceil(total / workers.count)
     mine = tf.cast(workers.index, tf.int32) * share + tf.range(share)

@@ -6,7 +6,7 @@ import logging
 import os
 import pathlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from lingo import config, core, errors, fs
 from lingo.config import overrides as overrides_lib
@@ -17,6 +17,10 @@ from lingo.runtime.state import live_model, saved, warm_start
 from lingo.runtime.state.train_state import TrainState
 from lingo.runtime.storage import assets, checkpoints, history, run_directory
 from lingo.runtime.storage.run_directory import Choice
+
+Builder = Callable[[stages_lib.ResolvedStage], live_model.LiveModel]
+
+_Result = TypeVar('_Result')
 
 _log = logging.getLogger(__name__)
 
@@ -93,9 +97,11 @@ class Run:
   def last_step(self) -> int:
     return min(self.config.task.train.max_steps, self.stages[-1].end)
 
-  def Build(self, stage: stages_lib.ResolvedStage) -> live_model.LiveModel:
+  def Build(
+    self, stage: stages_lib.ResolvedStage, build: Builder | None = None
+  ) -> live_model.LiveModel:
     with config.UseAssets(self.directory.assets):
-      return live_model.LiveModel(stage)
+      return (build or live_model.LiveModel)(stage)
 
   def TrainInput(self, stage: stages_lib.ResolvedStage) -> Any:
     if stage.task.input is None:
@@ -143,16 +149,11 @@ class Run:
     self,
     checkpoint: checkpoints.Checkpoint | None,
     training: bool,
-    build: Callable[[stages_lib.ResolvedStage], live_model.LiveModel] | None = None,
+    build: Builder | None = None,
   ) -> Position:
     """Builds the model of a checkpoint's stage from it; for None, the initial model."""
-    index = checkpoint.stage if checkpoint else 0
-    if index >= len(self.stages):
-      raise errors.ConfigError(
-        f'The checkpoint is of stage {index}, which the config lacks.'
-      )
-    stage = self.stages[index]
-    model = (build or self.Build)(stage if training else stage.Plain())
+    stage = self._StageOf(checkpoint)
+    model = self.Build(stage if training else stage.Plain(), build)
     if checkpoint is None:
       weights = warm_start.InitialWeights(model, self.directory.assets)
       model.Load(TrainState.OfWeights(weights), training)
@@ -162,26 +163,58 @@ class Run:
     )
     return Position(model, checkpoint.step, dict(checkpoint.notes), checkpoint.prefix)
 
+  def _StageOf(
+    self, checkpoint: checkpoints.Checkpoint | None
+  ) -> stages_lib.ResolvedStage:
+    index = checkpoint.stage if checkpoint else 0
+    if index >= len(self.stages):
+      raise errors.ConfigError(
+        f'The checkpoint is of stage {index}, which the config lacks.'
+      )
+    return self.stages[index]
+
+  def Checked(self, checkpoint: checkpoints.Checkpoint) -> checkpoints.Checkpoint:
+    """Fails as `Load` would for use, but holds only one weight at a time."""
+    model = self.Build(self._StageOf(checkpoint).Plain())
+    model.Matched(
+      saved.StateOf(checkpoint), f'The checkpoint of step {checkpoint.step}'
+    )
+    return checkpoints.Verified(checkpoint, model.weights.keys() & checkpoint.tensors)
+
   def RequireOwnAssets(self, checkpoint: checkpoints.Checkpoint) -> None:
     assets.Require(
       assets.TrainedWith(checkpoint), self.directory.assets, checkpoint.prefix
     )
 
   def LoadForUse(self, choice: Choice = 'latest', any_assets: bool = False) -> Position:
-    def Load(checkpoint: checkpoints.Checkpoint) -> Position:
+    found = self._Chosen(choice, any_assets, lambda x: self.Load(x, training=False))
+    return found or self.Load(None, training=False)
+
+  def Choose(
+    self, choice: Choice = 'latest', any_assets: bool = False
+  ) -> checkpoints.Checkpoint | None:
+    """Returns the checkpoint that `LoadForUse` would load."""
+    return self._Chosen(choice, any_assets, self.Checked)
+
+  def _Chosen(
+    self,
+    choice: Choice,
+    any_assets: bool,
+    read: Callable[[checkpoints.Checkpoint], _Result],
+  ) -> _Result | None:
+    def Read(checkpoint: checkpoints.Checkpoint) -> _Result:
       if not any_assets:
         self.RequireOwnAssets(checkpoint)
-      return self.Load(checkpoint, training=False)
+      return read(checkpoint)
 
     if choice != 'latest':
-      return Load(self.directory.OpenCheckpoint(choice, self.ranking))
-    if found := checkpoints.Latest(self.directory.train, Load):
-      return found
-    if self.last_step:
+      return Read(self.directory.OpenCheckpoint(choice, self.ranking))
+    found = checkpoints.Latest(self.directory.train, Read)
+    if not found and self.last_step:
       _log.warning(
         f'{self.directory.path} has no checkpoint: using the initial weights.'
       )
-    return self.Load(None, training=False)
+    return found
 
 
 def _NameOf(model: Any) -> str:

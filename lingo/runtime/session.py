@@ -12,9 +12,9 @@ from lingo import errors, fs, startup
 from lingo.config import Params, sources
 from lingo.config import overrides as overrides_lib
 from lingo.core import arrays
-from lingo.runtime.evaluation import evaluator, reports
-from lingo.runtime.parallel import plan
-from lingo.runtime.parallel.workers import cluster, launcher
+from lingo.runtime.evaluation import evaluator, on_mesh, reports
+from lingo.runtime.parallel import devices, plan
+from lingo.runtime.parallel.workers import launcher, membership
 from lingo.runtime.run import Position, Run
 from lingo.runtime.serving import export, signatures
 from lingo.runtime.state import saved
@@ -79,6 +79,8 @@ class Session:
     self._trainer: trainer.Trainer | None = None
     self._loaded: tuple[Position, evaluator.Evaluator] | None = None
     self._signatures: signatures.Signatures | None = None
+    # For a run with a mesh, the checkpoint that is chosen and not yet loaded whole.
+    self._chosen: tuple[checkpoints.Checkpoint | None, on_mesh.Scorer] | None = None
     plan.ReserveDevices(self._run.config.task.train.plan)
     for stage in self._run.stages:  # Finds most mistakes before anything is written.
       plan.Check(self._run.Build(stage))
@@ -102,7 +104,7 @@ class Session:
 
   @property
   def step(self) -> int:
-    return self._Current()[0].step
+    return self._Standing()[0]
 
   def History(self, dataset: str = 'train') -> list[dict[str, Any]]:
     """Returns the records of `metrics.jsonl` for one data set."""
@@ -130,12 +132,19 @@ class Session:
     """
     sources.StopIfOnlyDefining()
     run = self._run
-    team, settings = cluster.Join(), run.config.task.train.plan
+    if membership.IsEvaluator():
+      raise errors.ConfigError(
+        'TF_CONFIG makes this process the evaluator, which does not train. Use Follow.'
+      )
+    settings = run.config.task.train.plan
+    team = plan.Join(settings.mesh)
     if team.count > 1:
       settings.workers = team.count
     if max_steps is not None:
       run.config.task.train.max_steps = max_steps
     launches = settings.workers > team.count
+    if launches:
+      devices.LeaveGpusAlone()
     if hooks and launches:
       raise errors.ConfigError(
         'Workers are other processes, which get their hooks from task.train.hooks.'
@@ -149,7 +158,7 @@ class Session:
       if self._branch and not team.is_chief:
         run.directory = self._branch.directory
       live, self._trainer = self._trainer, None
-      self._loaded = self._signatures = None
+      self._loaded = self._signatures = self._chosen = None
       newest = max(checkpoints.Steps(run.directory.train), default=0)
       if launches:
         launcher.Launch(run.directory, settings, profile)
@@ -158,8 +167,8 @@ class Session:
       if live is None or live.position.step != newest or team.count > 1:
         live = trainer.Trainer(run, team)
       latest = live.Train(all_hooks, profile)
-    # What follows training on a mesh runs on one device, from the checkpoint.
-    self._trainer = None if live.position.model.shard else live
+    # What follows training on a mesh starts from the checkpoint.
+    self._trainer = None if plan.HasMesh(settings) else live
     return latest
 
   def Save(self) -> pathlib.Path:
@@ -179,22 +188,26 @@ class Session:
 
   def Restore(self, checkpoint: Choice = 'latest') -> int:
     """Loads `latest`, `best`, a step or a path for all but `Train`; returns its step."""
-    limits.CheckMemory(self._run.Build(self._run.stages[0]), training=False)
+    run, has_mesh = self._run, plan.HasMesh(self._run.config.task.train.plan)
+    if not has_mesh:
+      limits.CheckMemory(run.Build(run.stages[0]), training=False)
     if not (self.logdir / 'run.json').exists():
       with self._Prepared():
         pass
-    position = self._run.LoadForUse(checkpoint, any_assets=self._allow_changes)
-    self._loaded = position, evaluator.Evaluator(self._run, position.model)
-    self._signatures = None
-    return position.step
+    if has_mesh:
+      found = run.Choose(checkpoint, any_assets=self._allow_changes)
+      self._chosen, self._loaded = (found, on_mesh.Scorer(run, found)), None
+    else:
+      self._Use(run.LoadForUse(checkpoint, any_assets=self._allow_changes))
+    return self.step
 
   def Evaluate(self, dataset: str = 'dev') -> dict[str, float]:
     """Returns the task's metrics over a data set, and writes them in the run."""
-    return self._Score(evaluator.Evaluator.Evaluate, dataset.lower())
+    return self._Score(dataset.lower(), decoding=False)
 
   def Decode(self, dataset: str = 'test') -> dict[str, float]:
     """Returns the decoder's metrics, and writes them and its outputs in the run."""
-    return self._Score(evaluator.Evaluator.Decode, dataset.lower())
+    return self._Score(dataset.lower(), decoding=True)
 
   def Follow(self, decoding: bool = False) -> Iterator[int]:
     """Restores new checkpoints as a trainer saves them, and yields each one's step.
@@ -230,7 +243,7 @@ class Session:
         _log.warning(f'Skipping step {done}. {e}')
         continue
       yield done
-      if early_stopping.HasStopped(run, self._Current()[0]):
+      if early_stopping.HasStopped(run, self._Standing()[1]):
         return
 
   def Predict(self, text: str | Iterable[str], **options: Any) -> Any:
@@ -262,22 +275,40 @@ class Session:
       preparation.Prepare(self._run, self._allow_changes or is_new_branch)
       yield
 
-  def _Score(self, method: Any, dataset: str) -> dict[str, float]:
-    position, scorer = self._Current()
+  def _Score(self, dataset: str, decoding: bool) -> dict[str, float]:
+    self._Standing()
     if dataset not in self._introduced:
       self._run.EvalInput(dataset).Check()
       reports.Introduce(dataset, self._run.EvalInput(dataset))
       self._introduced.add(dataset)
+    if self._chosen and not self._eager and on_mesh.IsPossible(self._run):
+      return self._chosen[1](dataset, decoding)
+    position, scorer = self._Current()
     with batches.Eagerly(self._eager):
-      result = method(scorer, dataset, position.step)
+      result = (scorer.Decode if decoding else scorer.Evaluate)(dataset, position.step)
     reports.WriteOnRequest(self._run, position, dataset, result)
     return result.scores
 
+  def _Standing(self) -> tuple[int, dict[str, Any]]:
+    """Returns the current step and notes, for which a mesh's model is not loaded."""
+    if not (self._loaded or self._trainer or self._chosen):
+      self.Restore(self._run.config.task.eval.load_checkpoint_from or 'latest')
+    found = self._chosen[0] if self._chosen else self._Current()[0]
+    return (found.step, found.notes) if found else (0, {})
+
   def _Current(self) -> tuple[Position, evaluator.Evaluator]:
+    """Returns the model on one device."""
     if self._loaded is None and self._trainer:
       position = self._trainer.position
       return position, self._trainer.scoring.EvaluatorOf(self._run, position)
     if self._loaded is None:
-      self.Restore(self._run.config.task.eval.load_checkpoint_from or 'latest')
+      self._Standing()
+    if self._chosen:
+      limits.CheckMemory(self._run.Build(self._run.stages[0]), training=False)
+      self._Use(self._run.Load(self._chosen[0], training=False))
     assert self._loaded
     return self._loaded
+
+  def _Use(self, position: Position) -> None:
+    self._loaded = position, evaluator.Evaluator(self._run, position.model)
+    self._signatures = self._chosen = None

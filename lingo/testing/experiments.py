@@ -20,6 +20,7 @@ from lingo.core import building, intercept
 from lingo.data import base_input
 from lingo.model import experiment, stages
 from lingo.runtime.analysis import probe
+from lingo.runtime.parallel import devices
 from lingo.runtime.state import live_model
 from lingo.runtime.step import gradients, update
 from lingo.testing import fingerprints, updating
@@ -134,6 +135,7 @@ def _Text(value: Any) -> str:
   return found.replace('\n', '\\n').replace('\r', '\\r')
 
 
+@devices.ExactFloat32()
 def _Numbers(model: live_model.LiveModel) -> Sections:
   probe.Loaded(model)
   batches = [_Batch(model.task.input_generator, step) for step in range(_STEPS)]

@@ -54,6 +54,6 @@ class LeNet5(model.SingleTaskModelParams):
         final_value=0.01,
       ),
     )
-    p.train.plan.xla = False  # On a CPU, TensorFlow's own convolutions are faster.
+    p.train.plan.xla = 'gpu'  # On a CPU, TensorFlow's own convolutions are faster.
     p.eval.Set(interval_steps=500, best_metric='accuracy', best_is_highest=True)
     return p

@@ -32,6 +32,7 @@ class _TextInput(data.RecordInput):
         f'max_length must be 5 or more; got {params.max_length}.'
       )
 
+  @data.RowByRow
   def _FinishBatch(self, batch: core.NestedMap) -> core.NestedMap:
     batch.update(rows.Inputs(self.tokenizer, batch.ids, batch.pop('ids_paddings')))
     return batch
@@ -75,6 +76,7 @@ class MaskedTextInput(_TextInput):
     for start in range(0, len(ids), limit - 2):
       yield {'ids': rows.Row(self.tokenizer, [ids[start : start + limit - 2]], limit)}
 
+  @data.RowByRow
   def _FinishBatch(self, batch: core.NestedMap) -> core.NestedMap:
     p, batch = self.params, super()._FinishBatch(batch)
     shape = len(batch.ids), math.ceil(p.mask_prob * batch.ids.shape[1])

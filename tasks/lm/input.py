@@ -87,6 +87,7 @@ class PackedTextInput(data.RecordInput):
   def _NumTokens(self, batch: core.NestedMap) -> int:
     return int((batch.tokens_paddings[:, -self.params.seq_len :] == 0).sum())
 
+  @data.RowByRow
   def _FinishBatch(self, batch: core.NestedMap) -> core.NestedMap:
     p = self.params
     result = core.NestedMap(

@@ -62,6 +62,7 @@ def test_every_command_runs(name, tmp_path, cli):
     ('diff', run, name),
     ('compare', run),
     *[('verify', logdir, '--precision=bf16-o1', '--steps=1', '--json')] * is_first,
+    *[('compile', logdir, '--mesh=data:2', '--json')] * (is_first and key != 'asr'),
     *[('tune', logdir, '--steps=1', '--json')]
     * (is_first and key in ('image', 'classifier')),
   ]
@@ -71,6 +72,7 @@ def test_every_command_runs(name, tmp_path, cli):
   answers = [cli('predict', f'--logdir={folder}', line)[:2] for folder in (run, export)]
   assert answers[0] == answers[1] and answers[0][0] == 0
   tried = {command[0] for command in commands} | {'predict', 'decode', 'verify', 'tune'}
+  tried.add('compile')
   assert tried | _ELSEWHERE == set(main.COMMANDS)
 
 

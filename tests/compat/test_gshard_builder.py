@@ -3,7 +3,6 @@ import json
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensorflow.experimental import dtensor
 
 import lingo.compat.gshard_builder as gshard
 import toys
@@ -117,7 +116,7 @@ def test_a_mesh_shards_the_weights_and_keeps_the_loss(tmp_path):
   live = trainer.Trainer(opened, cluster.Team())
   model, halved = live.position.model, set()
   for key, variable in model.variables.Leaves().items():
-    if dtensor.unpack(variable.value)[0].shape != variable.shape:
+    if variable.array.addressable_data(0).shape != variable.shape:
       halved |= set(model.weights[key.path].axes)
   assert halved == {None, 'vocab', 'heads', 'hidden', 'experts'}
   toys.Trained(tmp_path / 'mesh', {'task.train.max_steps': 4}, None)

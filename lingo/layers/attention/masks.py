@@ -1,5 +1,6 @@
 """Masks that hide source steps from queries."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -12,7 +13,9 @@ def HiddenLogit(dtype: tf.DType) -> tf.Tensor:
 def CausalPadding(length: Any) -> tf.Tensor:
   """`[1, T, T]`, True where the source step comes after the query's."""
   steps = tf.range(length)
-  return (steps[None, :] > steps[:, None])[None]
+  mask = (steps[None, :] > steps[:, None])[None]
+  mask.lingo_rows = lambda queries: (tf.range(length) > queries[:, None])[None]
+  return mask
 
 
 def Positions(time_step: Any, length: Any) -> tf.Tensor:
@@ -27,10 +30,34 @@ def SegmentMask(
 ) -> tf.Tensor:
   """`[B, 1, T, S]`, to add to logits: very negative between different segments."""
   source = segment_ids if source_segment_ids is None else source_segment_ids
-  hidden = tf.not_equal(segment_ids[:, :, None], source[:, None, :])
-  if causal:
-    hidden |= CausalPadding(tf.shape(segment_ids)[1])
-  return tf.where(hidden, HiddenLogit(tf.float32), 0.0)[:, None]
+
+  def Hidden(ids: tf.Tensor, queries: tf.Tensor) -> tf.Tensor:
+    hidden = tf.not_equal(ids[:, :, None], source[:, None, :])
+    return (
+      hidden | (tf.range(tf.shape(source)[1]) > queries[:, None]) if causal else hidden
+    )
+
+  hidden = Hidden(segment_ids, tf.range(tf.shape(segment_ids)[1]))
+  mask = tf.where(hidden, HiddenLogit(tf.float32), 0.0)[:, None]
+  mask.lingo_rows = lambda queries: Hidden(
+    tf.gather(segment_ids, queries, axis=1), queries
+  )
+  return mask
+
+
+def RowsOf(
+  mask: tf.Tensor | None, as_bools: Callable[[tf.Tensor], tf.Tensor]
+) -> Callable[[tf.Tensor], tf.Tensor] | None:
+  """Returns a function from T queries to `[B or 1, T, S]`, True where `mask` hides.
+
+  For a mask that comes straight from this file, the whole is then never made.
+  """
+  if mask is None or hasattr(mask, 'lingo_rows'):
+    return None if mask is None else mask.lingo_rows
+  whole = as_bools(mask)
+  if whole.shape[1] == 1:
+    return lambda _: whole
+  return lambda queries: tf.gather(whole, queries, axis=1)
 
 
 def Hide(

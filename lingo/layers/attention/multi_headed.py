@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from lingo import config, core, errors
 from lingo.core import NestedMap, ops
-from lingo.layers.attention import heads, masks
+from lingo.layers.attention import blockwise, heads, masks
 from lingo.layers.dropout import DropoutLayer
 
 _PROJECTIONS = ('query', 'key', 'value', 'post')
@@ -233,10 +233,36 @@ class MultiHeadedAttention(core.BaseLayer):
       query = self.per_dim_scale.FProp(theta.per_dim_scale, query)
     elif p.enable_query_scale:
       query *= self.dim_per_head**-0.5
+    queries = (
+      tf.range(core.GetShape(query)[1])[None] if positions is None else positions
+    )
+    probs = self._Probs(theta, query, queries, key, *mask_inputs)
+    if blockwise.IsLong(query, key):  # `probs` then costs only a caller that reads it.
+
+      def Mix(
+        theta: NestedMap, query: Any, queries: Any, key: Any, value: Any, *rest: Any
+      ) -> Any:
+        return self._Mixed(theta, self._Probs(theta, query, queries, key, *rest), value)
+
+      read = NestedMap(
+        {k: theta[k] for k in ('rel_bias', 'atten_dropout') if k in theta}
+      )
+      mixed = blockwise.InBlocks(Mix, read, query, queries, key, value, mask_inputs)
+    else:
+      mixed = self._Mixed(theta, probs, value)
+    return self.post.FProp(theta.post, _HeadsFirst(mixed)), probs
+
+  def _Probs(
+    self,
+    theta: NestedMap,
+    query: tf.Tensor,
+    queries: tf.Tensor,
+    key: tf.Tensor,
+    *mask_inputs: tf.Tensor | None,
+  ) -> tf.Tensor:
+    p = self.params
     (logits,) = ops.Operands('softmax', _ByGroup(_HeadsFirst(query), key, True))
-    length, source_length = core.GetShape(logits)[2:]
-    queries = tf.range(length)[None] if positions is None else positions
-    keys = tf.range(source_length)
+    keys = tf.range(core.GetShape(logits)[3])
     if p.rel_bias_tpl:
       logits += tf.cast(
         self.rel_bias.FProp(theta.rel_bias, queries, keys), logits.dtype
@@ -246,10 +272,11 @@ class MultiHeadedAttention(core.BaseLayer):
     if p.window:
       is_far = tf.abs(queries[..., None] - keys) >= p.window
       logits = masks.Hide(logits, None, None, is_far)
-    probs = tf.nn.softmax(masks.Hide(logits, *mask_inputs))
+    return tf.nn.softmax(masks.Hide(logits, *mask_inputs))
+
+  def _Mixed(self, theta: NestedMap, probs: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
     kept = tf.cast(self.atten_dropout.FProp(theta.atten_dropout, probs), value.dtype)
-    mixed = ops.Named('attention_context', _ByGroup(kept, value, False))
-    return self.post.FProp(theta.post, _HeadsFirst(mixed)), probs
+    return ops.Named('attention_context', _ByGroup(kept, value, False))
 
 
 def _HeadsFirst(x: tf.Tensor) -> tf.Tensor:

@@ -12,7 +12,7 @@ from lingo.core import NestedMap, building, keys
 from lingo.model import stages
 from lingo.rewrites import conversion
 from lingo.runtime.analysis import probe
-from lingo.runtime.parallel import train_step
+from lingo.runtime.parallel import devices, train_step
 from lingo.runtime.state import live_model
 from lingo.runtime.state.train_state import Tensors
 
@@ -61,6 +61,7 @@ class Report:
     return self.outputs.ok and self.gradients.ok
 
 
+@devices.ExactFloat32()
 def Verify(
   stage: stages.ResolvedStage,
   batch: NestedMap,

@@ -14,10 +14,12 @@ from lingo.core import NestedMap
 from lingo.data import base_input
 from lingo.model import base_task
 from lingo.runtime.evaluation import summaries
+from lingo.runtime.parallel import plan
 from lingo.runtime.parallel.workers import cluster
 from lingo.runtime.run import Run
 from lingo.runtime.state import live_model
-from lingo.runtime.step import batches, gradients
+from lingo.runtime.state.train_state import Tensors
+from lingo.runtime.step import gradients
 
 _ALONE = cluster.Team()
 
@@ -53,50 +55,40 @@ def WithDerived(task: Any, means: Mapping[str, float]) -> dict[str, float]:
 
 
 class Evaluator:
-  """It does not use XLA: compiling would take longer than most evaluations do."""
-
   def __init__(self, run: Run, model: live_model.LiveModel) -> None:
     self._run, self.model = run, model
     self._collectors: dict[bool, summaries.Collector] = {}
-    self._evaluate = batches.PerShape(
-      self._EvaluateBatch, False, model.task.TAKES_ANY_SHAPE
-    )
-    self._decode = batches.PerShape(
-      self._DecodeBatch, False, model.task.TAKES_ANY_SHAPE
-    )
+    self._evaluate = plan.Forward(model, self._EvaluateWith, model.task.TAKES_ANY_SHAPE)
+    self._decode = plan.Forward(model, self._DecodeWith, model.task.TAKES_ANY_SHAPE)
 
   def Evaluate(self, dataset: str, step: int, team: cluster.Team = _ALONE) -> Result:
-    """Returns the weighted mean of each metric that has weight. Workers take turns."""
-    weights = self._Gathered()
+    """Returns the weighted mean of each metric that has weight. Copies take turns."""
     with team.WithoutDeadline():
       everything = self._Batches(dataset, decoding=False)
       mine = _Means(
-        self._Call(self._evaluate, step, batch, weights)
-        for batch, _ in itertools.islice(everything, team.index, None, team.count)
+        self._evaluate(step, batch)
+        for batch, _ in itertools.islice(everything, team.copy, None, team.copies)
       )
-    means = mine if team.count == 1 else _Means(team.Gather(mine))
+    means = mine if team.copies == 1 else _Means(team.Gather(mine))
     del means[gradients.SAMPLES]
     scores = {name: value for name, (value, weight) in sorted(means.items()) if weight}
-    shown = self._Summaries(dataset, step, weights, False) if team.is_chief else []
+    shown = [] if team.copy else self._Summaries(dataset, step, False)
     return Result(WithDerived(self.model.task, scores), summaries=shown)
 
   def Decode(self, dataset: str, step: int, team: cluster.Team = _ALONE) -> Result:
-    """Returns the task's decoder metrics. These do not add up, so the chief decodes all."""
-    weights = self._Gathered()
+    """Returns the task's decoder metrics. These do not add up, so one copy decodes all."""
     with team.WithoutDeadline():
-      result = self._Decode(dataset, step, weights) if team.is_chief else Result({})
+      result = Result({}) if team.copy else self._Decode(dataset, step)
     result.scores = team.Gather(result.scores)[0]
     return result
 
-  def _Decode(self, dataset: str, step: int, weights: list[tf.Tensor]) -> Result:
+  def _Decode(self, dataset: str, step: int) -> Result:
     task = self.model.task
     chosen = {name: p.Instantiate() for name, p in task.params.eval.metrics.items()}
     objects = dict(task.CreateDecoderMetrics() or {}) | chosen
     outputs: list[Output] = []
     for batch, places in self._Batches(dataset, decoding=True):
-      decoded = tf.nest.map_structure(
-        _ToArray, self._Call(self._decode, step, batch, weights)
-      )
+      decoded = self._decode(step, batch)
       with core.SetEval(True):
         pairs = list(task.PostProcessDecodeOut(decoded, objects) or ())
       known = places if len(places) == len(pairs) else [None] * len(pairs)
@@ -109,23 +101,16 @@ class Evaluator:
     for name, metric in objects.items():
       is_ours = isinstance(metric, metrics.BaseMetric)
       scores |= metric.Scalars(name) if is_ours else {name: float(metric.value)}
-    shown = self._Summaries(dataset, step, weights, True)
+    shown = self._Summaries(dataset, step, True)
     return Result(scores, outputs, objects, shown, task.DecodeFinalize)
 
-  def _Summaries(
-    self, dataset: str, step: int, weights: list[tf.Tensor], decoding: bool
-  ) -> list[Any]:
+  def _Summaries(self, dataset: str, step: int, decoding: bool) -> list[Any]:
     if not summaries.AreMade(self.model):
       return []
     if decoding not in self._collectors:
       call = self._DecodeWith if decoding else self._EvaluateWith
       self._collectors[decoding] = summaries.Collector(self.model, call)
-    values = (
-      dict(zip(self.model.weights, weights, strict=False)) or self.model.EvalValues()
-    )
-    return self._collectors[decoding](
-      values, step, next(self._Batches(dataset, decoding))[0]
-    )
+    return self._collectors[decoding](step, next(self._Batches(dataset, decoding))[0])
 
   def _Batches(
     self, dataset: str, decoding: bool
@@ -151,42 +136,14 @@ class Evaluator:
     if not seen:
       raise errors.DataError(f'The dataset {dataset!r} holds no example.')
 
-  def _Gathered(self) -> list[tf.Tensor]:
-    """Returns the weights of a model on a mesh. Any other's are read in the trace."""
-    return list(self.model.EvalValues().values()) if self.model.shard else []
-
-  def _Call(
-    self,
-    function: batches.PerShape,
-    step: int,
-    batch: NestedMap,
-    weights: list[tf.Tensor],
-  ) -> Any:
-    inputs = NestedMap(step=tf.constant(step, tf.int64), batch=batch, weights=weights)
-    # Gathered weights may fit only in the host's memory.
-    with live_model.BlamingTheConfig(), tf.device('CPU:0' if weights else None):
-      return function(inputs)
-
-  def _Theta(self, inputs: NestedMap) -> NestedMap:
-    model = self.model
-    if not inputs.weights:
-      return model.Theta(model.EvalValues())
-    pairs = zip(model.weights.values(), inputs.weights, strict=True)
-    return model.Theta({w.path: tf.ensure_shape(x, w.shape) for w, x in pairs})
-
-  def _EvaluateBatch(self, inputs: NestedMap) -> Any:
-    return self._EvaluateWith(self._Theta(inputs), inputs.step, inputs.batch)
-
-  def _DecodeBatch(self, inputs: NestedMap) -> Any:
-    return self._DecodeWith(self._Theta(inputs), inputs.step, inputs.batch)
-
-  def _EvaluateWith(self, theta: NestedMap, step: tf.Tensor, batch: NestedMap) -> Any:
+  def _EvaluateWith(self, weights: Tensors, step: tf.Tensor, batch: NestedMap) -> Any:
+    theta = self.model.Theta(weights)
     return gradients.CallTask(self.model.task, theta, step, batch, is_eval=True)[0]
 
-  def _DecodeWith(self, theta: NestedMap, step: tf.Tensor, batch: NestedMap) -> Any:
+  def _DecodeWith(self, weights: Tensors, step: tf.Tensor, batch: NestedMap) -> Any:
     task = self.model.task
     with core.CallContext(is_eval=True, step=step, seed=task.params.random_seed):
-      return task.DecodeWithTheta(theta, batch)
+      return task.DecodeWithTheta(self.model.Theta(weights), batch)
 
 
 def _Means(parts: Iterable[Mapping[str, Any]]) -> dict[str, tuple[float, float]]:
@@ -198,7 +155,3 @@ def _Means(parts: Iterable[Mapping[str, Any]]) -> dict[str, tuple[float, float]]
     for name, (value, weight) in part.items():
       means[name].Update(float(value), float(weight))
   return {name: (mean.value, mean.total_weight) for name, mean in means.items()}
-
-
-def _ToArray(x: Any) -> Any:
-  return x.numpy() if tf.is_tensor(x) else x

@@ -1,6 +1,5 @@
 """Collects what a model's layers give to `AddSummary`, by running it on one batch."""
 
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -8,9 +7,10 @@ import tensorflow as tf
 from lingo import errors
 from lingo.core import NestedMap, building, context
 from lingo.core.summaries import Summary
+from lingo.runtime.parallel import plan
 from lingo.runtime.state import live_model
 from lingo.runtime.state.train_state import Tensors
-from lingo.runtime.step import batches
+from lingo.runtime.step import forward
 
 
 def AreMade(model: live_model.LiveModel) -> bool:
@@ -19,32 +19,27 @@ def AreMade(model: live_model.LiveModel) -> bool:
 
 
 class Collector:
-  """`call(theta, step, batch)` runs `model`, which has no rewrite that hides calls."""
+  """Runs `call` where `model` is. It has no rewrite that hides the calls of layers."""
 
-  def __init__(self, model: live_model.LiveModel, call: Callable[..., object]) -> None:
-    self._model, self._call = model, call
-    self._function = batches.PerShape(self._Run, xla=False)
+  def __init__(self, model: live_model.LiveModel, call: forward.Function) -> None:
+    self._call, self._function = call, plan.Forward(model, self._Run)
     self._made: dict[Any, list[Summary]] = {}
 
-  def __call__(self, weights: Tensors, step: int, batch: NestedMap) -> list[Summary]:
-    values = [weights[path] for path in self._model.weights]
-    inputs = NestedMap(step=tf.constant(step, tf.int64), batch=batch, weights=values)
+  def __call__(
+    self, step: int, batch: NestedMap, weights: Tensors | None = None
+  ) -> list[Summary]:
     self._new: list[Summary] | None = None
-    with live_model.BlamingTheConfig():
-      results = tf.nest.map_structure(lambda x: x.numpy(), self._function(inputs))
+    results = self._function(step, batch, weights)
     if self._new is not None:
       self._made[self._function.last] = self._new
     made = self._made[self._function.last]
     return [s._replace(value=x) for s, x in zip(made, results, strict=True)]
 
-  def _Run(self, inputs: NestedMap) -> list[Any]:
-    theta = self._model.Theta(
-      dict(zip(self._model.weights, inputs.weights, strict=True))
-    )
+  def _Run(self, weights: Tensors, step: tf.Tensor, batch: NestedMap) -> list[Any]:
     made: list[Any] = []
     self._new = made
     with context.Changed(summaries=(tf.compat.v1.get_default_graph(), made)):
-      self._call(theta, inputs.step, inputs.batch)
+      self._call(weights, step, batch)
     return [summary.value for summary in made]
 
 

@@ -94,7 +94,7 @@ class Piece:
     """Adds its outputs to `values`; returns what to wait for, to run after it."""
     results = self._function(*(values[x.name] for x in self.inputs))
     values.update(Bind(self.outputs, results))
-    return [x.op for x in results[:1]]
+    return [x.op for x in results[:1] if tf.is_symbolic_tensor(x)]
 
 
 def Replay(ops: Sequence[tf.Operation], values: Values) -> None:

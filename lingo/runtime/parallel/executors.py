@@ -1,38 +1,21 @@
 """Executors run a step's gradients. These do so on one device; others start from them."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from lingo.core import NestedMap, context, tf_internals
+from lingo.core import NestedMap, tf_internals
 from lingo.data import base_input
+from lingo.runtime.parallel import devices
 from lingo.runtime.state import live_model
 from lingo.runtime.state.train_state import TrainState
-from lingo.runtime.step import gradients
+from lingo.runtime.step import batches, gradients, microbatches
 
 # From variables' values and the other arguments, to new values and metrics.
 PureUpdate = Callable[..., tuple[TrainState, tf.Tensor]]
-
-
-class Part(NamedTuple):
-  batch: NestedMap
-  first_row: tf.Tensor
-
-  @property
-  def rows(self) -> context.Rows:
-    return context.Rows(self.first_row, base_input.NumRows(self.batch))
-
-
-def Parts(batch: NestedMap, indices: Iterable[int], count: int) -> list[Part]:
-  """Returns these of the `count` contiguous shares of a batch."""
-  rows = base_input.NumRows(batch)
-  return [
-    Part(
-      base_input.SliceBatch(batch, i, count), tf.constant(rows * i // count, tf.int64)
-    )
-    for i in indices
-  ]
 
 
 def Function(fn: Callable[..., Any], xla: bool) -> Any:
@@ -46,6 +29,38 @@ class Executor:
     self._model, self._xla = model, xla
     self._plan = model.task.params.train.plan
     self._apply = Function(self._Apply, xla)
+
+  @property
+  def is_asynchronous(self) -> bool:
+    """Whether a step returns before its devices have finished."""
+    return devices.HasGpus()
+
+  def OwnRows(self, total: int) -> np.ndarray | None:
+    """Returns those of a batch's rows that this process needs; None for all."""
+    return None
+
+  def Stage(self, batch: NestedMap, part: base_input.Part | None = None) -> NestedMap:
+    """Copies a batch, or the `OwnRows` that `part` names, to where a step reads it."""
+    if not devices.HasGpus():
+      return batch
+    with tf.device('GPU:0'):
+      return batch.Transform(lambda x: x if batches.IsText(x) else tf.identity(x))
+
+  def Readable(self, staged: NestedMap) -> NestedMap:
+    return batches.Numeric(staged) if self._xla else staged
+
+  def NumRows(self, staged: NestedMap) -> int:
+    return base_input.NumRows(staged)
+
+  def Function(self, pure_update: PureUpdate) -> Any:
+    """Returns what takes a step: from `TrainStep.Inputs` to its metrics."""
+    return batches.PerShape(lambda inputs: self._Step(pure_update, inputs), xla=False)
+
+  def _Step(self, pure_update: PureUpdate, inputs: NestedMap) -> tf.Tensor:
+    # Read once, here: a compiled function locks its variables, which would queue lanes.
+    state = self._model.variables.ForGradients().Map(tf.convert_to_tensor)
+    parts = self.Gradients(state, inputs.step, inputs.batch)
+    return self.Apply(pure_update, inputs.step, parts, inputs.get('active'))
 
   def Gradients(
     self, state: TrainState, step: tf.Tensor, batch: NestedMap
@@ -67,6 +82,9 @@ class Executor:
 class OnePart(Executor):
   """The batch in one part. The step around it is then compiled as one function."""
 
+  def Function(self, pure_update: PureUpdate) -> Any:
+    return batches.PerShape(lambda inputs: self._Step(pure_update, inputs), self._xla)
+
   def Gradients(
     self, state: TrainState, step: tf.Tensor, batch: NestedMap
   ) -> list[gradients.Contribution]:
@@ -77,43 +95,43 @@ class OnePart(Executor):
 
 
 class Accumulation(Executor):
-  """`lanes` parts run at once, and each lane runs `microbatches` parts in turn."""
+  """`lanes` parts run at once, and each lane loops over `microbatches` parts."""
 
   def __init__(self, model: live_model.LiveModel, xla: bool) -> None:
     super().__init__(model, xla)
     self._part = Function(self._Part, xla)
-    self._lane = tf_internals.Uninlined(self._Lane)
     self._ambient: dict[str, Any] = {}
 
   def Gradients(
     self, state: TrainState, step: tf.Tensor, batch: NestedMap
   ) -> list[gradients.Contribution]:
-    count = min(base_input.NumRows(batch), self._plan.lanes * self._plan.microbatches)
-    return self._InLanes(state, step, Parts(batch, range(count), count))
+    rows = base_input.NumRows(batch)
+    count = min(rows, self._plan.lanes * self._plan.microbatches)
+    return self._InLanes(state, step, batch, microbatches.Spans(rows, count))
 
   def _InLanes(
-    self, state: TrainState, step: tf.Tensor, parts: list[Part]
+    self, state: TrainState, step: tf.Tensor, batch: NestedMap, spans: Sequence[range]
   ) -> list[gradients.Contribution]:
-    lanes = min(self._plan.lanes, len(parts))
-    return [self._lane(state, step, parts[i::lanes]) for i in range(lanes)]
+    def Lane(own: Sequence[range], batch: NestedMap, *args: Any) -> Any:
+      if len(own) == 1:
+        return self._part(*args, microbatches.Part.Of(batch, own[0]))
+      stacks = microbatches.Stacks(batch, own)
+      return microbatches.Accumulate(self._part, args, stacks, self._xla)
 
-  def _Lane(self, state: TrainState, step: tf.Tensor, parts: list[Part]) -> Any:
-    total = None
-    for part in parts:  # They run in turn, since each takes the sum so far.
-      total = self._part(state, step, part, total)
-    return total
+    lanes = min(self._plan.lanes, len(spans))
+    return [
+      tf_internals.Uninlined(functools.partial(Lane, spans[i::lanes]))(
+        batch, state, step
+      )
+      for i in range(lanes)
+    ]
 
   def _Part(
-    self,
-    state: TrainState,
-    step: tf.Tensor,
-    part: Part,
-    before: gradients.Contribution | None,
+    self, state: TrainState, step: tf.Tensor, part: microbatches.Part
   ) -> gradients.Contribution:
-    found = gradients.Differentiate(
+    return gradients.Differentiate(
       self._model, state, step, part.batch, rows=part.rows, **self._ambient
     )
-    return gradients.Combine([before, found] if before else [found])
 
 
 class Looped(Accumulation):

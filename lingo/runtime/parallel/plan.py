@@ -7,35 +7,90 @@ import tensorflow as tf
 
 from lingo import config, core, errors, rewrites
 from lingo.core import building, context
-from lingo.model import settings
+from lingo.model import settings, stages
 from lingo.runtime.parallel import devices, executors
-from lingo.runtime.parallel.mesh import sharded, sharding
+from lingo.runtime.parallel.mesh import sharding
 from lingo.runtime.parallel.pipeline import layout, staged
 from lingo.runtime.parallel.replicas import Replicas
-from lingo.runtime.parallel.workers import cluster
+from lingo.runtime.parallel.workers import cluster, membership
 from lingo.runtime.state import live_model
-from lingo.runtime.step import flops
+from lingo.runtime.step import flops, forward
 
 
 def ReserveDevices(plan: config.Params) -> None:
   """Call it before a model is built, since a layer's `__init__` may start TensorFlow."""
   counts = (n if isinstance(n, int) else 1 for n in (plan.replicas, plan.stages))
-  devices.Reserve(max(*counts, math.prod(settings.MeshShape(plan.mesh).values())))
+  devices.Reserve(max(counts))
+  devices.AskForDeterminism()
 
 
-def PlaceVariables(model: live_model.LiveModel, team: cluster.Team) -> None:
-  """Says where training is to make each variable. Call it before `model.Load`."""
-  if sharding.Shape(model):
-    sharded.PlaceVariables(model, team)
-  else:
-    layout.PlaceWeights(model)
+def HasMesh(plan: config.Params) -> bool:
+  return bool(settings.MeshShape(plan.mesh))
+
+
+def Join(mesh: str, patience_seconds: float = 600) -> cluster.Team:
+  """Returns the team of this process. The first call waits for the other workers."""
+  if not (shape := settings.MeshShape(mesh)):
+    return cluster.Join(membership.Find(), cluster.Cluster, patience_seconds)
+  from lingo.runtime.parallel.mesh import team
+
+  devices.LeaveGpusAlone()
+  job, size = membership.Find(with_slurm=True), math.prod(shape.values())
+  if size % job.count:
+    raise errors.ConfigError(
+      f'The {job.count} processes of this job do not divide the {size} devices of '
+      f'--mesh={mesh}.'
+    )
+  return cluster.Join(
+    job, lambda job: team.MeshTeam(job, size // job.count), patience_seconds
+  )
+
+
+def Build(stage: stages.ResolvedStage, team: cluster.Team) -> live_model.LiveModel:
+  """Returns a model whose `Load` makes each variable where the plan wants it."""
+  if HasMesh(stage.task.train.plan):
+    from lingo.runtime.parallel.mesh import sharded_model
+
+    return sharded_model.ShardedModel(stage, team)
+  model = live_model.LiveModel(stage)
+  layout.PlaceWeights(model)
+  return model
+
+
+def Forward(
+  model: live_model.LiveModel, fn: forward.Function, any_shape: bool = False
+) -> forward.Forward:
+  """Returns what runs `fn` where the variables of `model` are."""
+  if type(model) is live_model.LiveModel:
+    return forward.Forward(model, fn, any_shape)
+  from lingo.runtime.parallel.mesh import sharded_model
+
+  assert isinstance(model, sharded_model.ShardedModel)
+  return sharded_model.ShardedForward(model, fn)
+
+
+def TriesXla(model: live_model.LiveModel) -> bool:
+  plan = model.task.params.train.plan
+  if type(model) is not live_model.LiveModel:
+    return True
+  if tf.config.functions_run_eagerly():
+    return False
+  return devices.HasGpus() if plan.xla == 'gpu' else plan.xla is not False
+
+
+def Devices(model: live_model.LiveModel) -> str:
+  """Names the devices that hold the variables of `model`, and warns of an idle GPU."""
+  grid = getattr(model, 'grid', None)
+  if grid.ambient.platform == 'cpu' if grid else not devices.GpuCount():
+    devices.NoteUnusableGpu('JAX' if grid else 'TensorFlow')
+  return (grid or devices).Describe()
 
 
 def Check(model: live_model.LiveModel) -> None:
   """Refuses the modes that do not combine."""
   plan = model.task.params.train.plan
   if sharding.Shape(model):
-    sharded.Check(model)
+    sharding.Check(model)
   if layout.IsPlaced(model):
     for name in 'replicas', 'workers', 'lanes':
       if plan.Get(name) > 1:
@@ -44,7 +99,7 @@ def Check(model: live_model.LiveModel) -> None:
           f'Give --{name}=1, or --stages=1 to run the model whole on each device.'
         )
     devices.Reserve(max(2, layout.StageCount(model)))
-  if plan.replicas > 1 and plan.workers > 1 and not devices.HasGpus():
+  if plan.replicas > 1 and plan.workers > 1 and not devices.GpuCount():
     raise errors.ConfigError(
       '--replicas and --workers combine only on GPUs: on a CPU, TensorFlow gives each '
       f'worker one replica. Give --workers={plan.replicas * plan.workers} --replicas=1.'
@@ -64,11 +119,16 @@ def ChooseExecutor(
 ) -> executors.Executor:
   plan = model.task.params.train.plan
   Check(model)
-  if model.shard:
-    return sharded.Sharded(model, team)
+  if type(model) is not live_model.LiveModel:
+    from lingo.runtime.parallel.mesh import sharded_model, sharded_step
+
+    assert isinstance(model, sharded_model.ShardedModel)
+    if plan.xla is False:
+      errors.NoticeOnce('A mesh always uses XLA, whatever task.train.plan.xla says.')
+    return sharded_step.Sharded(model)
   if sharding.Shape(model):
     logging.getLogger(__name__).warning(
-      'Only training uses the mesh: this runs on one device.'
+      'This command does not use the mesh: it runs on one device.'
     )
   if layout.IsPlaced(model):
     return staged.Pipeline(model, xla)

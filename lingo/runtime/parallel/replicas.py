@@ -16,7 +16,7 @@ from lingo.runtime.parallel import executors
 from lingo.runtime.parallel.workers import cluster
 from lingo.runtime.state import live_model
 from lingo.runtime.state.train_state import TrainState
-from lingo.runtime.step import gradients
+from lingo.runtime.step import gradients, microbatches
 from lingo.runtime.step.gradients import Contribution, Mean
 
 _log = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ class Replicas(executors.Accumulation):
 
   def _EnterLockstep(self) -> None:
     cause = 'This model sums over replicas in its forward pass, as batch norm does'
-    if self._plan.xla:
+    if self._plan.xla is True:
       raise errors.ConfigError(
         f'{cause}, which XLA cannot compile. Set task.train.plan.xla=None.'
       )
@@ -90,29 +90,26 @@ class Replicas(executors.Accumulation):
   ) -> tf.Tensor:
     rows = base_input.NumRows(batch)
     count = min(rows, self._plan.lanes * self._plan.microbatches) * self._count
-    mine = executors.Parts(batch, range(index, count, self._count), count)
-    # A replica that gets no row runs the first one, which then counts for nothing.
-    (spare,) = executors.Parts(batch, [0], rows)
+    mine = microbatches.Spans(rows, count)[index :: self._count]
+    spare = range(1)  # A replica that gets no row runs this, which counts for nothing.
     if self._in_lockstep:
       found: list[Contribution] = []
-      for part in mine:
+      for span in mine:
         with tf.control_dependencies(tf.nest.flatten(found)):
-          is_real = bool(part.rows.size)
-          new = self._InLockstep(
-            state, step, part if is_real else spare, is_real, index
-          )
+          part = microbatches.Part.Of(batch, span or spare)
+          new = self._InLockstep(state, step, part, bool(span), index)
         found = [gradients.Combine([*found, new])]
-    elif real := [part for part in mine if part.rows.size]:
-      found = self._InLanes(state, step, real)
+    elif real := [span for span in mine if span]:
+      found = self._InLanes(state, step, batch, real)
     else:
-      found = [_Weightless(*self._InLanes(state, step, [spare]))]
+      found = [_Weightless(*self._InLanes(state, step, batch, [spare]))]
     return self._pack(found, self._team.Votes())
 
   def _InLockstep(
     self,
     state: TrainState,
     step: tf.Tensor,
-    part: executors.Part,
+    part: microbatches.Part,
     is_real: bool,
     index: int,
   ) -> Contribution:
@@ -144,23 +141,19 @@ class Replicas(executors.Accumulation):
     whole = gradients.Combine(parts)
     whole = whole._replace(metrics=whole.metrics | votes)
     self._like = tf.nest.map_structure(tf.TensorSpec.from_tensor, whole)
-    sums = _MapMeans(gradients.Weighted, whole)
+    sums = gradients.MapMeans(gradients.Weighted, whole)
     return tf.concat([tf.reshape(x, [-1]) for x in tf.nest.flatten(sums)], 0)
 
   def _Unpack(self, flat: tf.Tensor) -> Contribution:
     specs = tf.nest.flatten(self._like)
     pieces = tf.split(flat, [spec.shape.num_elements() for spec in specs])
     shaped = [tf.reshape(x, spec.shape) for x, spec in zip(pieces, specs, strict=True)]
-    means = _MapMeans(gradients.Averaged, tf.nest.pack_sequence_as(self._like, shaped))
+    means = gradients.MapMeans(
+      gradients.Averaged, tf.nest.pack_sequence_as(self._like, shaped)
+    )
     return tf.nest.map_structure(lambda x, s: tf.cast(x, s.dtype), means, self._like)
 
 
-def _MapMeans(fn: Any, given: Contribution) -> Contribution:
-  return Contribution(
-    {name: fn(mean) for name, mean in given.grads.items()},
-    {name: fn(mean) for name, mean in given.metrics.items()},
-    fn(given.updates),
-  )
-
-
-_Weightless = functools.partial(_MapMeans, lambda mean: Mean(mean.values, tf.zeros([])))
+_Weightless = functools.partial(
+  gradients.MapMeans, lambda mean: Mean(mean.values, tf.zeros([]))
+)

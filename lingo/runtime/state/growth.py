@@ -1,6 +1,7 @@
 """Carries weights from one stage of progressive training to the next, by stacking."""
 
 import collections
+import functools
 import re
 
 import tensorflow as tf
@@ -58,7 +59,11 @@ def Grow(
 ) -> TrainState:
   """Returns the state that `new` starts from, given the last one of `old`."""
   sources = SourcePaths(old, new)
-  zeros = {path: tf.zeros(new.weights[path].shape) for path in _Zeroed(new, sources)}
+  shapes = {path: new.weights[path].shape for path in _Zeroed(new, sources)}
+  zeros = {
+    path: loading.Lazy(shape, tf.float32, functools.partial(tf.zeros, shape))
+    for path, shape in shapes.items()
+  }
   sources = {path: source for path, source in sources.items() if path not in zeros}
   grown = loading.Match(
     new.weights, state.ExactWeights(), 'The last stage', names=sources

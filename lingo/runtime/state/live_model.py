@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -43,8 +43,6 @@ class LiveModel:
 
   Attributes:
     variables: A `TrainState` of variables.
-    shard: On a mesh, makes a variable from its weight's path and its value. To read such
-      a variable is to gather it, which all workers must do together.
   """
 
   def __init__(self, stage: stages.ResolvedStage) -> None:
@@ -53,7 +51,6 @@ class LiveModel:
       self.task = core.BuildModel(stage.task, dry=True)
     self.weights: dict[str, core.Weight] = {w.path: w for w in self.task.Weights()}
     self.variables = TrainState.Of({})
-    self.shard: Callable[[str, tf.Tensor], Any] | None = None
 
   @functools.cached_property
   def learners(self) -> list[optim.Learner]:
@@ -91,12 +88,9 @@ class LiveModel:
       training: Whether to load more than the weights and their averages.
       origin: Names `saved` in errors.
     """
-    fix = 'To reuse part of it, start a new run with task.train.warm_start.'
-    exact = loading.Match(self.weights, saved.ExactWeights(), origin, fix)
+    exact = self.Matched(saved, origin)
     if training:
-      state = self._Completed(
-        saved, {k: tf.convert_to_tensor(x) for k, x in exact.items()}
-      )
+      state = self._Completed(saved, exact)
     else:  # A master copy has more to give only to a wider dtype.
       same = {
         k: x
@@ -110,18 +104,29 @@ class LiveModel:
       {key: self._Variable(key, x, old.get(key)) for key, x in state.Leaves().items()}
     )
 
+  def Matched(self, saved: TrainState, origin: str) -> Tensors:
+    """Returns each weight's most exact value in `saved`, unread."""
+    fix = 'To reuse part of it, start a new run with task.train.warm_start.'
+    return loading.Match(self.weights, saved.ExactWeights(), origin, fix)
+
   def _Completed(self, saved: TrainState, weights: Tensors) -> TrainState:
-    leaves, given, new = self.InitialState(weights).Leaves(), saved.Leaves(), []
-    for key, x in leaves.items():
+    read = {path: tf.convert_to_tensor(x) for path, x in weights.items()}
+    initial = self.InitialState(read).Leaves()
+    return TrainState.Of(initial | self._Usable(saved, initial))
+
+  def _Usable(self, saved: TrainState, like: Mapping[Key, Any]) -> dict[Key, Any]:
+    """Returns what training takes from `saved`, besides the weights. It reads nothing."""
+    usable, given, new = {}, saved.Leaves(), []
+    for key, x in like.items():
       if key.part == 'weights' or key.slot == learner_lib.MASTER:
         continue
       if key in given and tuple(given[key].shape) == tuple(x.shape):
-        leaves[key] = tf.cast(tf.convert_to_tensor(given[key]), x.dtype)
+        usable[key] = _As(given[key], tf.as_dtype(x.dtype))
       else:
         new.append(str(key))
     if new and saved.optimizer:
       _log.info(f'Not in the checkpoint, and so starting afresh: {errors.Listed(new)}.')
-    return TrainState.Of(leaves)
+    return usable
 
   def _Variable(self, key: Key, value: Any, old: Any) -> Any:
     weight, value = self.weights.get(key.path), tf.convert_to_tensor(value)
@@ -132,8 +137,6 @@ class LiveModel:
     if old is not None:
       old.assign(value)
       return old
-    if self.shard:
-      return self.shard(key.path, value)
     if weight and is_weight:
       return weight.Materialize(value)
     with tf.device(weight and weight.device):
@@ -142,6 +145,10 @@ class LiveModel:
   def Snapshot(self) -> TrainState:
     """Returns every variable's value. TensorFlow copies one only when it next changes."""
     return self.variables.Map(tf.convert_to_tensor)
+
+  def CopyOfWeights(self) -> Tensors:
+    """Returns the weights by path, as values that outlast the next step."""
+    return {k: tf.convert_to_tensor(x) for k, x in self.variables.weights.items()}
 
   def Commit(self, changed: TrainState) -> None:
     variables = self.variables.Leaves()
@@ -158,3 +165,11 @@ class LiveModel:
 
   def Theta(self, values: Mapping[str, Any]) -> core.NestedMap:
     return self.task.MapWeights(lambda weight: values[weight.path])
+
+
+def _As(x: Any, dtype: tf.DType) -> Any:
+  if x.dtype == dtype:
+    return x
+  return loading.Lazy(
+    tuple(x.shape), dtype, lambda: tf.cast(tf.convert_to_tensor(x), dtype)
+  )

@@ -38,7 +38,11 @@ def Eagerly(is_on: bool) -> Iterator[None]:
 
 def Numeric(batch: NestedMap) -> NestedMap:
   """Leaves out the strings, which XLA cannot take."""
-  return batch.Filter(lambda x: np.asarray(x).dtype.kind not in 'OSU')
+  return batch.Filter(lambda x: not IsText(x))
+
+
+def IsText(x: Any) -> bool:
+  return x.dtype == tf.string if tf.is_tensor(x) else np.asarray(x).dtype.kind in 'OSU'
 
 
 class PerShape:

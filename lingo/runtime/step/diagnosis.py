@@ -32,6 +32,7 @@ def Diagnose(
     batch: Its batch.
   """
   batch = batch.Transform(tf.convert_to_tensor)
+  state = state.ForGradients().Map(tf.convert_to_tensor)
   values = state.weights
   for kind, items in (
     ('input feature', batch.FlattenItems()),

@@ -8,6 +8,7 @@ import tensorflow as tf
 from lingo.core import tf_internals
 
 _CALLS = ('PartitionedCall', 'StatefulPartitionedCall')
+_LOOPS = ('While', 'StatelessWhile')
 
 
 def Operations(graph: tf.Graph) -> Iterator[tf.Operation]:
@@ -24,16 +25,31 @@ def _Inside(op: tf.Operation) -> Iterator[tf.Operation]:
     yield op
 
 
+def Inside(op: tf.Operation) -> Iterator[tf.Operation]:
+  """Yields `op`, and each op of its functions, loops and branches."""
+  yield op
+  for name in 'f', 'cond', 'body', 'then_branch', 'else_branch':
+    if op.type in (*_CALLS, *_LOOPS, 'If', 'StatelessIf') and name in op.node_def.attr:
+      graph = tf_internals.FunctionGraph(op, name)
+      for inner in graph.get_operations() if graph else ():
+        yield from Inside(inner)
+
+
 def OfOperation(op: tf.Operation) -> float:
   return sum(map(_Flops, _Inside(op)))
 
 
 def CountFlops(graph: tf.Graph) -> float:
-  """The multiplications and additions in matrix products and convolutions."""
+  """The multiplications and additions in matrix products and convolutions.
+
+  A loop counts if it has a fixed number of turns.
+  """
   return sum(map(_Flops, Operations(graph)))
 
 
 def _Flops(op: tf.Operation) -> float:
+  if op.type in _LOOPS and (body := tf_internals.FunctionGraph(op, 'body')):
+    return max(0, int(tf.get_static_value(op.inputs[1]) or 0)) * CountFlops(body)
   if not op.type.startswith(('MatMul', 'BatchMatMul', 'Conv2D', 'Einsum')):
     return 0
   inputs, out = [x.shape for x in op.inputs], op.outputs[0].shape

@@ -44,8 +44,9 @@ def CallTask(
 
   `ambient` sets fields of the call context, such as `is_eval` or `rows`.
   """
+  outer = context.Current()
   opened = dataclasses.replace(
-    context.Context(step=step, summaries=context.Current().summaries), **ambient
+    context.Context(step=step, summaries=outer.summaries, mesh=outer.mesh), **ambient
   )
   with context.Using(opened.Opened(task.params.random_seed)) as running:
     metrics, _ = task.FProp(theta, batch)
@@ -133,6 +134,14 @@ def Averaged(sums: Mean) -> Mean:
   """Undoes `Weighted`."""
   values, weight = sums
   return Mean({k: tf.math.divide_no_nan(x, weight) for k, x in values.items()}, weight)
+
+
+def MapMeans(fn: Callable[[Mean], Mean], given: Contribution) -> Contribution:
+  return Contribution(
+    {name: fn(mean) for name, mean in given.grads.items()},
+    {name: fn(mean) for name, mean in given.metrics.items()},
+    fn(given.updates),
+  )
 
 
 def Combine(parts: Sequence[Contribution]) -> Contribution:

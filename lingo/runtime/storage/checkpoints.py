@@ -9,7 +9,7 @@ import logging
 import os
 import pathlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import tensorflow as tf
@@ -21,6 +21,7 @@ from lingo.runtime.storage import versioned
 FORMAT_VERSION = 1
 _STEP, _NOTES, _POINTER = 'global_step', 'run/state', 'checkpoint'
 _NAME = re.compile(r'ckpt-(\d+)\.(index|data-.*)')
+_PART_BYTES = 64 << 20  # About how much of its share a process copies at a time.
 _NOTE_TYPES = {
   'stage': int | None,
   'names': dict[str, str] | None,
@@ -42,12 +43,14 @@ class Checkpoint:
   Attributes:
     notes: JSON data: the stage, the data position, the state of hooks, and more.
     prefix: Where it was read from.
+    parts: Bundles from `WriteParts`, which hold more of it until it is written.
   """
 
   step: int
   tensors: Mapping[str, Any]
   notes: dict[str, Any]
   prefix: pathlib.Path | None = None
+  parts: Sequence[pathlib.Path] = ()
 
   @property
   def stage(self) -> int:
@@ -147,12 +150,50 @@ def Write(
   before = arrays.BundleFiles(prefix)
   with fs.Publishing(prefix) as draft:
     arrays.WriteBundle(draft, {**checkpoint.tensors, **extras})
+    if checkpoint.parts:
+      arrays.MoveIntoBundle(draft, checkpoint.parts)
     if base:
       arrays.AddToBundle(draft, base)
     written = {file.name for file in arrays.BundleFiles(draft)}
   for file in before:
     if file.name not in written:
       file.unlink()
+
+
+def WriteParts(
+  scratch: pathlib.Path, writer: int, pieces: Iterable[tuple[str, arrays.Piece]]
+) -> list[str]:
+  """Writes one process's share of a checkpoint as bundles, and returns their names."""
+  names: list[str] = []
+  waiting: list[tuple[str, arrays.Piece]] = []
+
+  def Flush() -> None:
+    names.append(f'{writer}-{len(names)}')
+    arrays.WritePieces(scratch / names[-1], waiting)
+    waiting.clear()
+    for file in arrays.BundleFiles(scratch / names[-1]):
+      fs.Flush(file)
+
+  try:
+    scratch.mkdir(parents=True, exist_ok=True)
+    size = 0
+    for name, piece in pieces:
+      waiting.append((name, piece))
+      if (size := size + piece.data.nbytes) >= _PART_BYTES:
+        size = 0
+        Flush()
+    if waiting:
+      Flush()
+  except OSError as e:
+    raise errors.CannotWrite(scratch.parent, e) from None
+  return names
+
+
+def Verified(checkpoint: Checkpoint, names: Iterable[str] | None = None) -> Checkpoint:
+  """Reads these tensors, or all, and keeps none: damage shows while there is a choice."""
+  for name in checkpoint.tensors if names is None else names:
+    tf.convert_to_tensor(checkpoint.tensors[name])
+  return checkpoint
 
 
 def Add(

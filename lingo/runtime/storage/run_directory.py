@@ -11,6 +11,7 @@ import platform
 import re
 import secrets
 import shutil
+import time
 import typing
 from collections.abc import Iterator
 from typing import Any
@@ -41,6 +42,7 @@ class RunInfo:
   plan: dict[str, Any] = dataclasses.field(default_factory=dict)
   versions: dict[str, str] = dataclasses.field(default_factory=dict)
   id: str = ''
+  devices: str = ''
   revisions: dict[str, str] = dataclasses.field(default_factory=dict)
   parent: dict[str, Any] = dataclasses.field(default_factory=dict)
   changes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
@@ -71,6 +73,20 @@ class RunDirectory:
       except BlockingIOError:
         return True
     return False
+
+  def Await(self, seconds: float, step: int | None = None, id: str = '') -> None:
+    """Waits while a shared file system does not yet show the run, or that checkpoint."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+      with contextlib.suppress(OSError, errors.UserError):
+        os.listdir(self.path.parent)  # NFS then forgets that it has found nothing.
+        os.listdir(self.path)
+        info = self.ReadInfo()
+        is_current = info.plan and id in ('', info.id)
+        if is_current and step in (None, *checkpoints.Steps(self.train)):
+          return
+      time.sleep(0.5)
+    self._Require()
 
   def _Require(self) -> None:
     if not self.exists:
@@ -216,4 +232,5 @@ def Versions() -> dict[str, str]:
     'lingo': importlib.metadata.version('lingo-tf'),
     'python': platform.python_version(),
     'tensorflow': tf.__version__,
+    'jax': importlib.metadata.version('jax'),
   }

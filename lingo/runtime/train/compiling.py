@@ -3,7 +3,7 @@
 import logging
 
 from lingo.core import compilations
-from lingo.runtime.train.hook import Hook, Training
+from lingo.runtime.train.hook import Onlooker, Training
 from lingo.runtime.train.loop import Loop
 
 _MOST_SHAPES = 40
@@ -13,7 +13,7 @@ _SLOW_SECONDS = 0.2  # No compilation is quicker, and counting them has a cost.
 _log = logging.getLogger(__name__)
 
 
-class Compiling(Hook):
+class Compiling(Onlooker):
   def __init__(self, loop: Loop) -> None:
     super().__init__()
     self._loop, self._shapes, self._repeats = loop, 0, 0

@@ -1,23 +1,24 @@
 """Ends a run whose best metric has stopped improving."""
 
 import logging
+from typing import Any
 
-from lingo.runtime.run import Position, Run
+from lingo.runtime.run import Run
 from lingo.runtime.storage import history
 from lingo.runtime.train import recording
-from lingo.runtime.train.hook import Hook, IsDue, Training
+from lingo.runtime.train.hook import IsDue, Onlooker, Training
 
 _log = logging.getLogger(__name__)
 
 
-def HasStopped(run: Run, position: Position) -> bool:
-  p, state = run.config.task.train.early_stop, position.notes.get('early_stop')
+def HasStopped(run: Run, notes: dict[str, Any]) -> bool:
+  p, state = run.config.task.train.early_stop, notes.get('early_stop')
   if not (p.window and state):
     return False
   return state['scored_step'] >= max(p.min_steps, state['best_step'] + p.window)
 
 
-class EarlyStopping(Hook):
+class EarlyStopping(Onlooker):
   """All workers have the same scores, so they stop together with no vote."""
 
   def __init__(self, log: history.History) -> None:
@@ -25,7 +26,7 @@ class EarlyStopping(Hook):
     self._log = log
 
   def Begin(self, training: Training) -> None:
-    if HasStopped(training._run, training._position):
+    if HasStopped(training._run, training._position.notes):
       training.last_step = training.step
       _log.info(f'Stopped early, at step {training.step}: no more improvement.')
 
@@ -45,6 +46,6 @@ class EarlyStopping(Hook):
     is_recorded = any(
       (r['step'], r['dataset']) == (step, 'train') for r in self._log.records
     )
-    if HasStopped(run, training._position) and not is_recorded:
+    if HasStopped(run, notes) and not is_recorded:
       recording.RecordStep(training)
     self.Begin(training)

@@ -17,7 +17,6 @@ class Training:
   Attributes:
     last_step: The step at which it will end, unless it is stopped.
     metrics: Those of the last step's batch.
-    batch: That batch, as arrays.
     latest: The newest recorded metrics of each data set, `train` included.
   """
 
@@ -31,12 +30,12 @@ class Training:
     self._run, self._position, self._team, self._record = run, position, team, record
     self.last_step = run.last_step
     self.metrics: dict[str, float] = {}
-    self.batch: Any = None
     self.latest: dict[str, dict[str, float]] = {}
     self._delivery: data.Delivery | None = None
     self._metric_weights: dict[str, float] = {}
     self._wants_stop = self._wants_save = False
     self._best_step: int | None = None  # All workers agree on it, with no vote.
+    self._is_ahead = False  # Whether the variables are already those of the next step.
     self._is_whole = True  # Whether the position is one that a run can resume from.
 
   @property
@@ -45,12 +44,18 @@ class Training:
     return self._position.step
 
   @property
+  def batch(self) -> Any:
+    """The last step's batch, as arrays."""
+    found = self._delivery
+    return found and (found.part.whole() if found.part else found.batch)
+
+  @property
   def task(self) -> Any:
     return self._position.model.task
 
   @property
   def weights(self) -> dict[str, tf.Tensor]:
-    """The value of each weight, by path."""
+    """The value of each weight, by path. On a mesh, all workers must ask together."""
     variables = self._position.model.variables.weights
     return {path: tf.convert_to_tensor(x) for path, x in variables.items()}
 
@@ -117,6 +122,18 @@ class Hook(config.Configurable):
 
   def End(self, training: Training) -> None:
     """However training ends, if `Begin` has run."""
+
+  def _NeedsState(self, training: Training, step: int) -> bool:
+    """Whether it may read the variables after `step`, so that the next has to wait."""
+    cls = type(self)
+    return (cls.AfterStep, cls.OnRecord) != (Hook.AfterStep, Hook.OnRecord)
+
+
+class Onlooker(Hook):
+  """One that reads no variable."""
+
+  def _NeedsState(self, training: Training, step: int) -> bool:
+    return False
 
 
 def IsDue(step: int, interval: int | None) -> bool:

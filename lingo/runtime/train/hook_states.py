@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lingo import errors
-from lingo.runtime.train.hook import Hook, Training
+from lingo.runtime.train.hook import Hook, Onlooker, Training
 
 
 def Around(hooks: Sequence[Hook]) -> tuple[Hook, Hook]:
@@ -25,7 +25,7 @@ def Around(hooks: Sequence[Hook]) -> tuple[Hook, Hook]:
       for name in saved.keys() & named.keys():
         named[name].state = saved[name]
 
-  class Keep(Hook):
+  class Keep(Onlooker):
     def AfterStep(self, training: Training) -> None:
       notes = training._position.notes
       kept = notes.get('hooks', {})

@@ -1,54 +1,57 @@
 """Refuses, before anything is allocated, a run that this machine cannot hold."""
 
-import os
 from typing import Any
 
 from lingo import config, errors, machine
 from lingo.runtime import tables
 from lingo.runtime.parallel import devices
 from lingo.runtime.parallel import plan as plan_lib
+from lingo.runtime.parallel.workers import launcher
 from lingo.runtime.run import Run
 from lingo.runtime.state import live_model
 
-_WORKERS_PER_CORE = 8
 
-
-def CheckMemory(model: live_model.LiveModel, training: bool) -> None:
+def CheckMemory(
+  model: live_model.LiveModel, training: bool, processes: int = 1
+) -> None:
   """Counts only what must be there: the weights, and for training their gradients.
 
-  Activations and the optimizer need more, so passing this promises nothing.
+  The `processes` of a mesh share those. Activations and the optimizer need more, so
+  passing this promises nothing.
   """
   weights = model.weights.values()
   needed = sum(
     w.size * (w.dtype.size + 4 * (training and w.trainable)) for w in weights
   )
   if (
-    devices.HasGpus()
+    devices.GpuCount()
   ):  # The host still holds the weights while it loads or saves them.
     needed = sum(w.size * w.dtype.size for w in weights)
+  needed //= processes
   if needed > (available := machine.MemoryBytes()):
     raise errors.ConfigError(
       f'The model has {sum(w.size for w in weights):,} parameters, which need at least '
-      f'{tables.Bytes(needed)}, and this process can have {tables.Bytes(available)}. '
-      '`lingo inspect` shows where they are.'
+      f'{tables.Bytes(needed)}{" in each process" * (processes > 1)}, and this process can '
+      f'have {tables.Bytes(available)}. `lingo inspect` shows where they are.'
     )
 
 
 def Check(run: Run, is_launcher: bool, is_eager: bool) -> None:
   for stage in run.stages:
     plan_lib.Check(model := run.Build(stage))
-    CheckMemory(model, training=True)
+    plan = stage.task.train.plan
+    CheckMemory(model, True, plan.workers if plan_lib.HasMesh(plan) else 1)
     if is_eager:
       plan_lib.RequireOneDevice(model, '--eager')
-    _CheckPlan(run, stage.task.train.plan, stage.task.input, is_launcher)
+    _CheckPlan(run, plan, stage.task.input, is_launcher)
 
 
 def _CheckPlan(run: Run, plan: config.Params, source: Any, is_launcher: bool) -> None:
-  most = _WORKERS_PER_CORE * (os.cpu_count() or 1)
+  most = launcher.MostWorkers()
   if is_launcher and plan.workers > most:
     raise errors.ConfigError(
       f'--workers={plan.workers} is too many for this machine: the most is {most}, '
-      f'{_WORKERS_PER_CORE} for each core. For more machines, set TF_CONFIG.'
+      f'{launcher.WORKERS_PER_CORE} for each core. For more machines, set TF_CONFIG.'
     )
   budget = source.token_budget if source and 'token_budget' in source else 0
   rows = source and (budget or source.batch_size)

@@ -1,12 +1,14 @@
 """The training loop. It knows batches, steps and hooks; all else is a hook."""
 
 import contextlib
+import functools
 import gc
 import logging
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from lingo import data
 from lingo.runtime import interrupts
 from lingo.runtime.parallel import plan
 from lingo.runtime.parallel.train_step import TrainStep
@@ -60,39 +62,74 @@ class Loop:
 
   def _RunStage(self, training: Training, hooks: Sequence[Hook]) -> None:
     position, stage = self.position, self.position.model.stage
-    batches = self._run.TrainInput(stage).TrainBatches(
-      position.step, position.notes.get('data')
+    executor = self.step.executor
+    batches = self._run.TrainInput(stage).TrainRows(
+      position.step, position.notes.get('data'), executor.OwnRows
     )
+    staged = ((x, executor.Stage(x.batch, x.part)) for x in batches)
     patience = self._run.config.task.train.input_stall_seconds
-    with contextlib.closing(prefetch.Prefetcher(batches, patience)) as deliveries:
-      while position.step < min(stage.end, training.last_step):
-        start = time.monotonic()
-        delivery = deliveries.Next(give_up=lambda: self._Stops(training))
-        if delivery is None:
-          break
-        training._is_whole = False
-        training.metrics = self.step(
-          position.step, delivery.batch, delivery.variable_filter
-        )
-        training._metric_weights = self.step.metric_weights
-        position.step, position.notes['data'] = position.step + 1, delivery.state
-        training.batch, training._delivery, training._is_whole = (
-          delivery.batch,
-          delivery,
-          True,
-        )
-        self.seconds = time.monotonic() - start
-        for hook in hooks:
-          hook.AfterStep(training)
+    self._start = time.monotonic()
+    with contextlib.closing(prefetch.Prefetcher(staged, patience)) as deliveries:
+      self._Steps(training, hooks, deliveries)
     self.input_wait += deliveries.waited
+
+  def _Steps(
+    self, training: Training, hooks: Sequence[Hook], deliveries: prefetch.Prefetcher
+  ) -> None:
+    """A step that no hook needs to see is finished only once the next has started."""
+    step, end = self.position.step, self.position.model.stage.end
+    running: list[Callable[[], None]] = []
+    is_starting = False
+    try:
+      while step < min(end, training.last_step):
+        if not (found := deliveries.Next(give_up=lambda: self._Stops(training))):
+          break
+        (delivery, batch), training._is_whole = found, False
+        args, step = (step, batch, delivery.variable_filter), step + 1
+        if not self.step.can_overlap:
+          self._Finish(training, hooks, delivery, functools.partial(self.step, *args))
+          continue
+        is_starting, began = True, time.monotonic()
+        metrics = self.step.Start(*args)
+        is_starting = False
+        self._start += time.monotonic() - began  # It may have compiled.
+        if running:
+          training._is_ahead = True
+          running.pop()()
+          training._is_ahead = False
+        running.append(
+          functools.partial(self._Finish, training, hooks, delivery, metrics)
+        )
+        if any(hook._NeedsState(training, step) for hook in hooks):
+          running.pop()()
+    finally:  # If the input has failed, the steps before are still good.
+      if running and not is_starting:
+        running.pop()()
+
+  def _Finish(
+    self,
+    training: Training,
+    hooks: Sequence[Hook],
+    delivery: data.Delivery,
+    metrics: Callable[[], dict[str, float]],
+  ) -> None:
+    position = self.position
+    training.metrics = metrics()
+    training._metric_weights = self.step.metric_weights
+    position.step, position.notes['data'] = position.step + 1, delivery.state
+    training._delivery, training._is_whole = delivery, not training._is_ahead
+    self.seconds = time.monotonic() - self._start
+    for hook in hooks:
+      hook.AfterStep(training)
+    self._start = time.monotonic()
 
   def _Stops(self, training: Training) -> bool:
     return self._team.Stops(bool(self._signals) or training._wants_stop)
 
   def _Grow(self) -> None:
     position, old = self.position, self.position.model
-    new = self._run.Build(self._run.stages[old.stage.index + 1])
-    plan.PlaceVariables(new, self._team)
+    build = functools.partial(plan.Build, team=self._team)
+    new = self._run.Build(self._run.stages[old.stage.index + 1], build)
     new.Load(growth.Grow(old, old.Snapshot(), new), training=True)
     position.model, self.step = new, TrainStep(new, self._team)
     position.notes.pop('early_stop', None)

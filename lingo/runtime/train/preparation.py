@@ -34,6 +34,7 @@ def Prepare(run: Run, allow_changes: bool) -> None:
   info.data = dict(zip(inputs, digests, strict=True))
   if before and is_resuming:
     _CheckChanges(run, before, allow_changes)
+    _NoteVersions(run, before.versions)
   else:  # Nothing has been learned from the old vocabulary.
     shutil.rmtree(directory.assets, ignore_errors=True)
     directory.Write(run.config, info)
@@ -93,12 +94,27 @@ def _CheckChanges(run: Run, before: run_directory.RunInfo, allow_changes: bool) 
       '--allow_changes. For a new run, choose another --logdir.'
     )
   if serious:  # Before the old config is replaced, make sure that the new one can load.
-    step = run.LoadForUse(any_assets=True).step
+    step = getattr(run.Choose(any_assets=True), 'step', 0)
     run.info.changes.append(
       {'step': step, 'changes': [line.strip() for line in serious]}
     )
   if harmless or serious:
     _log.info('\n'.join(['Resuming with changes:', *serious, *harmless]))
+
+
+def _NoteVersions(run: Run, before: dict[str, str]) -> None:
+  has_mesh = settings.MeshShape(run.config.task.train.plan.mesh)
+  now = run_directory.Versions()
+  changed = [
+    f'{name} {before[name]} is now {now[name]}'
+    for name in ('lingo', 'tensorflow', *['jax'] * bool(has_mesh))
+    if before.get(name, now[name]) != now[name]
+  ]
+  if changed:
+    _log.warning(
+      f'Versions have changed ({", ".join(changed)}), so rounding may differ from that of '
+      'an unbroken run.'
+    )
 
 
 def _Plan(run: Run, stages: int, before: dict[str, Any]) -> dict[str, Any]:
@@ -109,8 +125,9 @@ def _Plan(run: Run, stages: int, before: dict[str, Any]) -> dict[str, Any]:
   plan['cores'] = machine.CoreCount()
   plan['onednn'] = os.environ.get('TF_ENABLE_ONEDNN_OPTS', '')
   plan['xla_flags'] = os.environ.get('XLA_FLAGS', '')
-  if plan['xla'] is None:
-    plan['xla'] = not plan['mesh'] and before.get('xla', True)
+  if plan['xla'] in (None, 'gpu'):  # The first step shows.
+    plan['xla'] = before.get('xla', plan['xla'] is None)
+  plan['xla'] |= bool(shape)
   if changed := [key for key in plan if before.get(key, plan[key]) != plan[key]]:
     _log.warning(
       f'The plan has changed ({", ".join(changed)}), so rounding will differ from that of '

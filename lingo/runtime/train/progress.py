@@ -10,13 +10,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from lingo.runtime.train.hook import Hook, Training
+from lingo.runtime.train.hook import Onlooker, Training
 from lingo.runtime.train.loop import Loop
 
 _log = logging.getLogger(__name__)
 
 
-class Progress(Hook):
+class Progress(Onlooker):
   """Times the steps, less those that compile and the work of later hooks."""
 
   def __init__(self, loop: Loop) -> None:

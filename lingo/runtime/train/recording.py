@@ -5,10 +5,10 @@ import time
 from lingo.runtime.evaluation import evaluator
 from lingo.runtime.step import update
 from lingo.runtime.storage import history
-from lingo.runtime.train.hook import Hook, IsDue, Training
+from lingo.runtime.train.hook import IsDue, Onlooker, Training
 
 
-class Recording(Hook):
+class Recording(Onlooker):
   def __init__(self, log: history.History) -> None:
     super().__init__()
     self._log = log

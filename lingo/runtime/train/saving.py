@@ -1,13 +1,14 @@
 """Saves checkpoints in the background, and deletes those no longer wanted."""
 
 import concurrent.futures
-import contextlib
+import dataclasses
 import math
 import pathlib
 import sys
 import time
 from collections.abc import Collection
 
+from lingo import fs
 from lingo.runtime.storage import checkpoints, frozen, history
 from lingo.runtime.train.hook import Hook, IsDue, Training
 
@@ -31,15 +32,21 @@ class Saving(Hook):
     self._saved_at, self._first_step = time.monotonic(), training.step
     self._outer_error = sys.exception()
 
+  def _NeedsState(self, training: Training, step: int) -> bool:
+    return self._IsOverdue() or IsDue(step, self._p.save_interval_steps)
+
+  def _IsOverdue(self) -> bool:
+    return 0 < (self._p.save_interval_seconds or 0) < time.monotonic() - self._saved_at
+
+  def _Agreed(self, training: Training, wants_to: bool) -> bool:
+    return wants_to
+
   def AfterStep(self, training: Training) -> None:
     model, step = training._position.model, training.step
-    is_overdue = (
-      0 < (self._p.save_interval_seconds or 0) < time.monotonic() - self._saved_at
-    )
     wants_to, training._wants_save = training._wants_save, False
-    wants_to |= is_overdue
-    if model.shard:  # All take part, and their clocks and hooks may differ.
-      wants_to = training._team.Saves(wants_to)
+    wants_to = self._Agreed(
+      training, wants_to or (self._IsOverdue() and not training._is_ahead)
+    )
     is_end = step in (model.stage.end, training.last_step)
     is_best = training._best_step == step
     if wants_to or is_best or is_end or IsDue(step, self._p.save_interval_steps):
@@ -70,28 +77,29 @@ class Saving(Hook):
       pending.result()
 
   def _Save(self, training: Training) -> None:
-    model, run = training._position.model, training._run
-    if self._saved_step == training.step:
-      return
-    if (
-      training.is_chief or model.shard
-    ):  # All take part in gathering a mesh's variables.
-      checkpoint = training._position.ToCheckpoint()
+    if self._saved_step != training.step:
+      self._Start(training)
+      self._saved_step, self._saved_at = training.step, time.monotonic()
+
+  def _Start(self, training: Training) -> None:
     if training.is_chief:
-      ranked = run.ranking.Scores(self._log.records)
-      keep = {
-        *(s.end for s in run.stages[:-1]),
-        *sorted(ranked, key=ranked.__getitem__)[:1],
-      }
+      model, checkpoint = training._position.model, training._position.ToCheckpoint()
       trained = {w.path for learner in model.learners for w in learner.weights}
-      self._log.Sync()
-    with training._team.WithoutDeadline() if model.shard else contextlib.nullcontext():
-      if training.is_chief:
-        self._Wait()
-        self._pending = self._writer.submit(
-          self._Write, checkpoint, model.weights.keys() - trained, keep
-        )
-    self._saved_step, self._saved_at = training.step, time.monotonic()
+      keep = self._StepsToKeep(training)
+      self._Wait()
+      self._pending = self._writer.submit(
+        self._Write, checkpoint, model.weights.keys() - trained, keep
+      )
+
+  def _StepsToKeep(self, training: Training) -> set[int]:
+    """It also puts the records on the disk, which a checkpoint must not get ahead of."""
+    run = training._run
+    ranked = run.ranking.Scores(self._log.records)
+    self._log.Sync()
+    return {
+      *(s.end for s in run.stages[:-1]),
+      *sorted(ranked, key=ranked.__getitem__)[:1],
+    }
 
   def _Write(
     self,
@@ -113,3 +121,26 @@ class Saving(Hook):
       elif step not in keep:
         checkpoints.Delete(self._folder, step)
     checkpoints.WritePointer(self._folder)
+
+
+class SavingInPieces(Saving):
+  """For a mesh. Each process writes its own pieces, and the chief then joins the indices.
+
+  Training waits meanwhile, since a copy of the state might not fit.
+  """
+
+  def _Agreed(self, training: Training, wants_to: bool) -> bool:
+    return training._team.Saves(wants_to)  # Their clocks and hooks may differ.
+
+  def _Start(self, training: Training) -> None:
+    team, checkpoint = training._team, training._position.ToCheckpoint()
+    scratch = fs.ScratchFolder(self._folder, f'pieces-{training.step}')
+    pieces = ((k, piece) for k, x in checkpoint.tensors.items() for piece in x.Pieces())
+    with team.WithoutDeadline():
+      mine = checkpoints.WriteParts(scratch, team.index, pieces)
+    parts = [scratch / name for names in team.Gather(mine) for name in names]
+    with team.WithoutDeadline():
+      if team.is_chief:
+        whole = dataclasses.replace(checkpoint, tensors={}, parts=parts)
+        self._Write(whole, (), self._StepsToKeep(training))
+        fs.RemoveDrafts(self._folder, 'pieces-')

@@ -29,15 +29,7 @@ class Scoring(Hook):
       self._evaluator = None  # It would keep the last stage's model alive.
       gc.collect()
     run, step, p = training._run, training.step, training._run.config.task.eval
-    is_end = step in (training.last_step, training._position.model.stage.end)
-    jobs = [
-      ('eval', p.interval_steps, p.start_eval_after),
-      ('decoder', p.decode_interval_steps, p.start_decoder_after),
-    ]
-    due = [
-      k for k, n, first in jobs if n and step >= first and (is_end or IsDue(step, n))
-    ]
-    if not due:
+    if not (due := _Due(training, step)):
       return
     ranking = run.ranking
     for dataset in run.PeriodicDatasets():
@@ -46,7 +38,7 @@ class Scoring(Hook):
       }
       training.Record(history.RecordName(dataset), scores)
       _log.info(f'step {step}  {dataset}:  {tables.Metrics(scores)}')
-      is_all = len(due) == sum(bool(n) for _, n, _ in jobs)
+      is_all = len(due) == bool(p.interval_steps) + bool(p.decode_interval_steps)
       if is_all and dataset == ranking.dataset and ranking.metric not in scores:
         _log.warning(
           f'task.eval.best_metric is {p.best_metric!r}, which was not scored, or had a weight '
@@ -57,6 +49,9 @@ class Scoring(Hook):
     if step in ranked and min(ranked, key=ranked.__getitem__) == step:
       training._best_step = step
 
+  def _NeedsState(self, training: Training, step: int) -> bool:
+    return bool(_Due(training, step))
+
   def _Score(self, training: Training, kind: str, dataset: str) -> dict[str, float]:
     scorer = self.EvaluatorOf(training._run, training._position)
     score = scorer.Evaluate if kind == 'eval' else scorer.Decode
@@ -65,3 +60,15 @@ class Scoring(Hook):
       if training.is_chief:
         reports.Write(self.log, f'{kind}_{dataset}', training.step, result)
     return result.scores
+
+
+def _Due(training: Training, step: int) -> list[str]:
+  p = training._run.config.task.eval
+  is_end = step in (training.last_step, training._position.model.stage.end)
+  jobs = [
+    ('eval', p.interval_steps, p.start_eval_after),
+    ('decoder', p.decode_interval_steps, p.start_decoder_after),
+  ]
+  return [
+    k for k, n, first in jobs if n and step >= first and (is_end or IsDue(step, n))
+  ]

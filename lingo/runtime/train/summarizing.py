@@ -1,6 +1,5 @@
 """Writes the layers' summaries of logged steps."""
 
-import functools
 from typing import Any
 
 from lingo.runtime.evaluation import summaries
@@ -21,13 +20,16 @@ class Summarizing(Hook):
 
   def Begin(self, training: Training) -> None:
     """Before a first trace nothing says whether there are summaries."""
-    model, after = training._position.model, training.step + 1
+    model = training._position.model
+    self._before = None
+    if self._NeedsState(training, training.step):
+      self._before = model.stage.index, model.CopyOfWeights()
+
+  def _NeedsState(self, training: Training, step: int) -> bool:
     interval = training._run.config.task.train.summary_interval_steps
-    is_logged = after == training.last_step or IsDue(after, interval)
-    may_have = summaries.AreMade(model) or not (training.metrics or model.shard)
-    self._before = (
-      (model.stage.index, training.weights) if is_logged and may_have else None
-    )
+    is_logged = step + 1 == training.last_step or IsDue(step + 1, interval)
+    may_have = summaries.AreMade(training._position.model) or not training.metrics
+    return is_logged and may_have
 
   def AfterStep(self, training: Training) -> None:
     model = training._position.model
@@ -35,10 +37,10 @@ class Summarizing(Hook):
       self._before and self._before[0] == model.stage.index and summaries.AreMade(model)
     ):
       with training._team.WithoutDeadline():
+        if training._team.copy == 0:
+          collect = self._Collector(training)
+          found = collect(training.step - 1, training.batch, self._before[1])
         if training.is_chief:
-          found = self._Collector(training)(
-            self._before[1], training.step - 1, training.batch
-          )
           with self._log.Events('train'):
             summaries.Write(found, training.step)
     self.Begin(training)
@@ -47,6 +49,11 @@ class Summarizing(Hook):
     stage = training._position.model.stage
     if stage.index not in self._collectors:
       plain = training._run.Build(stage.Plain())
-      call = functools.partial(gradients.CallTask, plain.task)
-      self._collectors = {stage.index: summaries.Collector(plain, call)}
+
+      def Call(weights: Tensors, step: Any, batch: Any) -> Any:
+        return gradients.CallTask(plain.task, plain.Theta(weights), step, batch)
+
+      self._collectors = {
+        stage.index: summaries.Collector(training._position.model, Call)
+      }
     return self._collectors[stage.index]

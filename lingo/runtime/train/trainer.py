@@ -13,7 +13,7 @@ from lingo.model import stages
 from lingo.runtime.parallel import plan
 from lingo.runtime.parallel.workers import cluster
 from lingo.runtime.run import Position, Run
-from lingo.runtime.state import live_model, saved
+from lingo.runtime.state import live_model
 from lingo.runtime.storage import assets, checkpoints, history
 from lingo.runtime.train import (
   compiling,
@@ -30,6 +30,8 @@ from lingo.runtime.train import (
   tracking,
 )
 from lingo.runtime.train.hook import Hook
+
+_SHARED_DISK_SECONDS = 60
 
 _log = logging.getLogger(__name__)
 
@@ -60,17 +62,21 @@ class Trainer:
     self._run, self._team = run, team
     with team.WithoutDeadline():
       newest = (
-        checkpoints.Latest(run.directory.train, _Read, True) if team.is_chief else None
+        checkpoints.Latest(run.directory.train, checkpoints.Verified, True)
+        if team.is_chief
+        else None
       )
-    step = team.Gather(newest and newest.step)[0]
+    step, name = team.Gather([newest and newest.step, run.info.id])[0]
     if step is not None:
       _log.info(f'Resuming from step {step}.')
     with team.WithoutDeadline():
       if not team.is_chief:
-        run.directory.ReadInfo()  # Fails unless this worker sees the chief's directory.
+        run.directory.Await(_SHARED_DISK_SECONDS, step, name)
         newest = None if step is None else run.directory.OpenCheckpoint(step)
       self.loop = loop.Loop(run, run.Load(newest, True, self._Build), team)
       self.position.notes['assets'] = assets.Digests(run.directory.assets)
+    if team.is_chief:
+      self._RecordDevices(is_resuming=step is not None)
     if team.is_chief and hub.Revisions().keys() - run.info.revisions.keys():
       named = json.dumps(stored.ToJson(run.config))
       used = {k: commit for k, commit in hub.Revisions().items() if k in named}
@@ -83,11 +89,19 @@ class Trainer:
     return self.loop.position
 
   def _Build(self, stage: stages.ResolvedStage) -> live_model.LiveModel:
-    model = self._run.Build(
-      stage.Plain() if tf.config.functions_run_eagerly() else stage
-    )
-    plan.PlaceVariables(model, self._team)
-    return model
+    is_eager = tf.config.functions_run_eagerly()
+    return plan.Build(stage.Plain() if is_eager else stage, self._team)
+
+  def _RecordDevices(self, is_resuming: bool) -> None:
+    info, now = self._run.info, plan.Devices(self.position.model)
+    _log.info(f'Running on {now}.')
+    if is_resuming and info.devices not in ('', now):
+      _log.warning(
+        f'This run was on {info.devices}, so rounding may differ from that of an unbroken run.'
+      )
+    if info.devices != now:
+      info.devices = now
+      self._run.directory.WriteInfo(info)
 
   def Train(
     self, hooks: Sequence[Hook], profile: tuple[int, int] | None = None
@@ -107,12 +121,6 @@ class Trainer:
     ]
     hooks = [*self.position.model.task.Hooks(), *hooks]
     restoring, keeping = hook_states.Around(hooks)
-    return self.loop.Run(
-      [*built_in, restoring, *hooks, keeping, saving.Saving(log)]
-    ).latest
-
-
-def _Read(checkpoint: checkpoints.Checkpoint) -> checkpoints.Checkpoint:
-  """Reads every tensor now, so that damage shows while there is a choice."""
-  state = saved.StateOf(checkpoint).Map(tf.convert_to_tensor)
-  return saved.ToCheckpoint(state, checkpoint.step, checkpoint.notes)
+    has_mesh = plan.HasMesh(self._run.config.task.train.plan)
+    saver = saving.SavingInPieces(log) if has_mesh else saving.Saving(log)
+    return self.loop.Run([*built_in, restoring, *hooks, keeping, saver]).latest

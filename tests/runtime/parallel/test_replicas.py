@@ -6,7 +6,7 @@ import lingo
 import parallel_toys
 import toys
 from lingo import errors, rewrites
-from lingo.runtime.parallel.workers import cluster
+from lingo.runtime.parallel.workers import membership
 from parallel_toys import Plan
 
 
@@ -96,7 +96,7 @@ def test_the_chief_comes_first(monkeypatch):
   jobs = {'worker': ['127.0.0.1:2', '127.0.0.1:3'], 'chief': ['127.0.0.1:1']}
   task = {'type': 'worker', 'index': 1}
   monkeypatch.setenv('TF_CONFIG', json.dumps({'cluster': jobs, 'task': task}))
-  assert cluster.Membership() == (2, 3)
+  assert membership.Find() == (2, 3, '127.0.0.1:1', '127.0.0.1:3', 0)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ import time
 
 import pytest
 
+import lingo
 import parallel_toys
 import toys
 from lingo.runtime.storage import checkpoints, history
@@ -25,10 +26,10 @@ _LONG = {'task.train.max_steps': 300, 'task.train.save_interval_steps': 10}
 _LONG |= {'task.train.save_max_to_keep': 0, 'task.train.learning_rate': 0.001}
 
 
-@pytest.fixture(scope='module')
-def isolated():
-  """What to put before a command, to run it in the namespace."""
-  hold = ['unshare', '-rn', 'sh', '-c', 'ip link set lo up && echo up && exec cat']
+@contextlib.contextmanager
+def Namespace(*unshare):
+  """Yields what to put before a command, to run it there; nothing if none can be made."""
+  hold = [*unshare, 'sh', '-c', 'ip link set lo up && echo up && exec cat']
   if not all(map(shutil.which, ('unshare', 'nsenter', 'ip'))):
     yield []
     return
@@ -38,12 +39,44 @@ def isolated():
 
 
 @pytest.fixture(scope='module')
+def isolated():
+  with Namespace('unshare', '-rn') as enter:
+    yield enter
+
+
+@pytest.fixture
+def hosts():
+  """Two namespaces, 10.0.0.1 and 10.0.0.2, with a cable between them and to nothing else."""
+  with Namespace('unshare', '-rn') as one, Namespace(*one, 'unshare', '-n') as two:
+    cable = [
+      'ip',
+      'link',
+      'add',
+      'name',
+      'eth0',
+      'type',
+      'veth',
+      'peer',
+      'name',
+      'eth0',
+      'netns',
+    ]
+    if not (one and two) or subprocess.run([*one, *cable, two[2]]).returncode:
+      pytest.skip('Network namespaces cannot be made and joined here.')
+    for number, host in enumerate([one, two], 1):
+      script = f'ip address add 10.0.0.{number}/24 dev eth0 && ip link set eth0 up'
+      subprocess.run([*host, 'sh', '-c', script], check=True)
+    yield one, two
+
+
+@pytest.fixture(scope='module')
 def start(isolated):
   """Starts `lingo train`, with its messages in `process.log`."""
   started = []
 
-  def Start(logdir, changes=(), model=None, *flags, stderr=None, **env):
-    command = [*isolated, sys.executable, '-m', 'lingo', 'train', f'--logdir={logdir}']
+  def Start(logdir, changes=(), model=None, *flags, stderr=None, host=None, **env):
+    command = [*(host or isolated), sys.executable, '-m', 'lingo', 'train']
+    command += [f'--logdir={logdir}']
     command += [f'--set={key}={value}' for key, value in dict(changes).items()]
     command += [f'--model={model}', *flags] if model else flags
     log = logdir.with_name(f'{len(started)}.log')
@@ -102,7 +135,7 @@ def test_thirty_steps_equal_one_device(tmp_path, texts, start, name):
 
 
 @pytest.mark.parametrize(
-  ('name', 'mesh'), [('toys.Lm', 'model:2'), ('parallel_toys.Moe', 'model:2,data:2')]
+  ('name', 'mesh'), [('toys.Lm', 'fsdp:2'), ('parallel_toys.Moe', 'model:2,data:2')]
 )
 def test_a_mesh_across_processes_equals_one_device(tmp_path, texts, start, name, mesh):
   changes = {'task.train.max_steps': 30, 'task.eval.interval_steps': 20}
@@ -119,6 +152,10 @@ def test_a_mesh_across_processes_equals_one_device(tmp_path, texts, start, name,
     expected = Last(tmp_path / 'one', dataset)['loss']
     assert Last(logdir, dataset)['loss'] == pytest.approx(expected, rel=1e-3)
   toys.AssertClose(toys.Weights(logdir), toys.Weights(tmp_path / 'one'), 1e-3)
+  if name == 'toys.Lm':  # Scoring starts the workers again.
+    assert lingo.Session(logdir=logdir).Evaluate()['loss'] == pytest.approx(
+      expected, 1e-4
+    )
 
 
 def KillAndInterrupt(start, logdir, *flags):
@@ -146,7 +183,7 @@ def test_a_killed_worker_and_an_interrupt_change_no_bit(tmp_path, start):
 
 def test_a_mesh_survives_a_killed_worker_and_an_interrupt(tmp_path, start):
   logdir = tmp_path / 'run'
-  last = KillAndInterrupt(start, logdir, '--mesh=data:2')
+  last = KillAndInterrupt(start, logdir, '--mesh=fsdp:2')
   toys.Trained(tmp_path / 'one', _LONG | {'task.train.max_steps': last})
   toys.AssertClose(toys.Weights(logdir), toys.Weights(tmp_path / 'one'), 1e-4)
 
@@ -157,6 +194,14 @@ def test_a_stalled_worker_is_restarted(tmp_path, start, undisturbed):
   log = Finish(start(logdir, changes, model, STALLED=marker))
   assert 'Worker 1 has stalled. Restarting all workers from step 20' in log
   toys.AssertSameBits(toys.Saved(logdir), toys.Saved(undisturbed))
+
+
+def test_a_stalled_worker_of_a_mesh_is_restarted(tmp_path, start, undisturbed):
+  logdir, changes = tmp_path / 'run', _LONG | Plan(workers=2, stall_seconds=8)
+  model, marker = 'parallel_toys.FaultyLine', str(tmp_path / 'stalled')
+  log = Finish(start(logdir, changes, model, '--mesh=fsdp:2', STALLED=marker))
+  assert 'Worker 1 has stalled. Restarting all workers from step 20' in log
+  toys.AssertClose(toys.Weights(logdir), toys.Weights(undisturbed), 1e-4)
 
 
 def test_an_update_that_is_slow_for_all_is_no_stall(tmp_path, start):
@@ -248,3 +293,39 @@ def test_a_mesh_saves_when_the_chief_alone_asks(tmp_path, start):
   log = Finish(start(logdir, {}, 'parallel_toys.HookedLine', *flags))
   assert 'Restarting' not in log
   assert checkpoints.Steps(logdir / 'train') == [3, 6]
+
+
+def ListeningAddresses(process):
+  """Those of all servers in the namespace of `process`."""
+  found = set()
+  for name in 'tcp', 'tcp6':
+    table = pathlib.Path(f'/proc/{process.pid}/net/{name}')
+    for line in table.read_text().splitlines()[1:] if table.exists() else ():
+      _, local, _, state, *_ = line.split()
+      if state == '0A':
+        found.add(socket.inet_ntoa(bytes.fromhex(local.partition(':')[0][-8:])[::-1]))
+  return found
+
+
+def test_slurm_tasks_on_two_hosts_find_and_lose_each_other(tmp_path, start, hosts):
+  logdir, changes = tmp_path / 'run', _LONG | {'task.train.max_steps': 10**6}
+  job = {'SLURM_JOB_ID': '7', 'SLURM_STEP_NUM_TASKS': '2'}
+  job['SLURM_STEP_NODELIST'] = '10.0.0.[1-2]'
+  chief, other = tasks = [
+    start(
+      *(logdir, changes, 'toys.Line', '--mesh=data:2,fsdp:2'),
+      host=host,
+      SLURM_PROCID=str(i),
+      SLURMD_NODENAME=f'10.0.0.{i + 1}',
+      **job,
+    )
+    for i, host in enumerate(hosts)
+  ]
+  WaitForStep(chief, logdir, 20)
+  assert list(map(ListeningAddresses, tasks)) == [{'10.0.0.1'}, {'10.0.0.2'}]
+  subprocess.run([*hosts[1], 'ip', 'link', 'set', 'eth0', 'down'], check=True)
+  for task in chief, other:
+    assert 'has died or lost its connection' in Finish(task, os.EX_TEMPFAIL, 90)
+  last = checkpoints.Steps(logdir / 'train')[-1]
+  toys.Trained(tmp_path / 'one', _LONG | {'task.train.max_steps': last})
+  toys.AssertClose(toys.Weights(logdir), toys.Weights(tmp_path / 'one'), 1e-4)

@@ -1,1 +1,1 @@
-"""A model whose weights are sharded over a mesh of devices."""
+"""Meshes: XLA's partitioner and JAX's runtime. Only `sharding` imports without JAX."""

@@ -8,12 +8,12 @@ import tensorflow as tf
 
 from lingo import core, errors
 from lingo.core import NestedMap, graphs, placement
-from lingo.runtime.parallel import cutting, devices, executors
+from lingo.runtime.parallel import cutting, devices
 from lingo.runtime.parallel.cutting import Slot
 from lingo.runtime.parallel.pipeline import balancing
 from lingo.runtime.state import live_model
 from lingo.runtime.state.train_state import Tensors
-from lingo.runtime.step import gradients
+from lingo.runtime.step import gradients, microbatches
 
 _FIRST = Slot(0, 0, 0)
 
@@ -44,7 +44,7 @@ def StageCount(model: live_model.LiveModel) -> int:
 
 
 def Forward(
-  model: live_model.LiveModel, state: Tensors, step: Any, part: executors.Part
+  model: live_model.LiveModel, state: Tensors, step: Any, part: microbatches.Part
 ) -> tuple[gradients.Pairs, Tensors]:
   """`CallTask`, in a graph that is going to be cut."""
   graph, theta = tf.compat.v1.get_default_graph(), model.Theta(state)
@@ -61,7 +61,7 @@ def Plan(model: live_model.LiveModel) -> Layout:
   batch = model.task.input_generator.SyntheticBatch()
   scalar, count = tf.TensorSpec([], tf.int64), StageCount(model)
   specs = {path: weight.spec for path, weight in model.weights.items()}
-  part = executors.Part(batch.Transform(tf.convert_to_tensor), scalar)
+  part = microbatches.Part(batch.Transform(tf.convert_to_tensor), scalar)
 
   def Trace() -> Any:
     with live_model.BlamingTheConfig(), balancing.RecordingCalls(model.task) as calls:

@@ -18,7 +18,7 @@ from lingo.runtime.parallel.cutting import Slot
 from lingo.runtime.parallel.pipeline import layout
 from lingo.runtime.state import live_model, loss_scale
 from lingo.runtime.state.train_state import Tensors, TrainState
-from lingo.runtime.step import gradients
+from lingo.runtime.step import gradients, microbatches
 from lingo.runtime.step.gradients import Contribution, Mean
 
 
@@ -83,7 +83,11 @@ class _Program:
     )
 
   def _Trace(
-    self, state: TrainState, step: Any, part: executors.Part, sums: dict[str, Tensors]
+    self,
+    state: TrainState,
+    step: Any,
+    part: microbatches.Part,
+    sums: dict[str, Tensors],
   ) -> Contribution:
     self._graph = tf.compat.v1.get_default_graph()
     metrics, updates = layout.Forward(self._model, state.weights, step, part)
@@ -179,7 +183,8 @@ class Pipeline(executors.Executor):
     self, state: TrainState, step: tf.Tensor, batch: NestedMap
   ) -> list[Contribution]:
     count = min(base_input.NumRows(batch), self._plan.microbatches)
-    parts = executors.Parts(batch, range(count), count)
+    spans = microbatches.Spans(base_input.NumRows(batch), count)
+    parts = [microbatches.Part.Of(batch, span) for span in spans]
     sums = {
       learner.params.name: {w.path: self._Zeros(w) for w in learner.weights}
       for learner in self._model.learners

@@ -1,4 +1,4 @@
-"""The workers of a job: this process alone, or the cluster that TF_CONFIG describes.
+"""The workers of a job: this process alone, or it and its peers.
 
 Every exchange has a deadline, so a dead or stalled worker ends the job. Work that may
 take one worker longer than that runs under `WithoutDeadline`.
@@ -12,7 +12,7 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -21,14 +21,14 @@ import tensorflow as tf
 from lingo import errors
 from lingo.core import tf_internals
 from lingo.runtime.parallel import devices
-from lingo.runtime.parallel.workers import watchdog
+from lingo.runtime.parallel.workers import membership, watchdog
 from lingo.runtime.step.gradients import Mean
 
 LOST = 75  # The exit status of a worker that has lost a peer: EX_TEMPFAIL.
 _STOP = 'workers that want to stop'
 _SAVE = 'workers that want to save'
 _BEAT_SECONDS = 0.5
-_DIED = 'has died or lost its connection'
+DIED = 'has died or lost its connection'
 
 _log = logging.getLogger(__name__)
 
@@ -38,10 +38,15 @@ class LostWorker(errors.RunError):
 
 
 class Team:
-  """A job of one process, and the base of `Cluster`."""
+  """A job of one process, and the base of `Peers`.
+
+  Attributes:
+    copies: How many copies of the model the workers hold. Each computes alone.
+    copy: The one of which this worker holds all, or a part.
+  """
 
   index, count = 0, 1
-  task = '/job:localhost/replica:0/task:0'  # How the names of its devices start.
+  copy, copies = 0, 1
 
   @property
   def is_chief(self) -> bool:
@@ -67,6 +72,10 @@ class Team:
     """Returns the JSON data that each worker gives."""
     return [value]
 
+  def Exchange(self) -> contextlib.AbstractContextManager[None]:
+    """A block that waits for all workers, in a way that only its start tells."""
+    return contextlib.nullcontext()
+
   def WithoutDeadline(self) -> contextlib.AbstractContextManager[None]:
     """A block, with no exchange in it, that ends when all have finished theirs."""
     return contextlib.nullcontext()
@@ -91,16 +100,70 @@ class Team:
     """Takes the votes out of a step's metrics."""
 
 
-class Cluster(Team):
-  def __init__(self, strategy: Any, index: int, count: int) -> None:
-    self._strategy, self.index, self.count = strategy, index, count
-    self.task = strategy.extended.worker_devices[0].partition('/device:')[0]
-    self._replicas = len(strategy.extended.worker_devices)
-    self._watchdog = watchdog.Watchdog(self._replicas)
-    self._vote = tf.Variable(0.0, trainable=False)
+class Peers(Team):
+  """Several processes: how they vote, and how they end when one is lost."""
+
+  def __init__(self, index: int, count: int) -> None:
+    self.index, self.count = index, count
+    self._votes = {_STOP: 0.0, _SAVE: 0.0}
+    self._has_agreed = self._will_save = False
+
+  @contextlib.contextmanager
+  def Watching(self, stall_seconds: float) -> Iterator[None]:
     self._has_agreed = False
-    self._save_vote = tf.Variable(0.0, trainable=False)
-    self._will_save = False
+    self._Vote(_STOP, False)
+    try:
+      with self._Watched(stall_seconds):
+        yield
+    except Exception as e:
+      if self._IsLoss(e):
+        _ExitAtOnce(LOST)
+        raise LostWorker(self._Describe(DIED)) from None
+      status = 2 if isinstance(e, errors.UserError) else 1
+      _ExitAtOnce(LOST if isinstance(e, LostWorker) else status)
+      raise
+
+  def _Watched(self, stall_seconds: float) -> contextlib.AbstractContextManager[None]:
+    """A block in which a stall ends this process."""
+    raise NotImplementedError
+
+  def _IsLoss(self, error: BaseException) -> bool:
+    """Whether `error` comes from an exchange with a worker that is gone."""
+    raise NotImplementedError
+
+  def _Describe(self, what: str) -> str:
+    return (
+      f'Worker {self.index} stops, since another worker {what}. Start all workers again '
+      'to resume from the last checkpoint.'
+    )
+
+  def _Vote(self, name: str, is_for: bool) -> None:
+    self._votes[name] = float(is_for)
+
+  def Stops(self, wants_to: bool) -> bool:
+    if wants_to:
+      self._Vote(_STOP, True)
+    return self._has_agreed
+
+  def Saves(self, wants_to: bool) -> bool:
+    self._Vote(_SAVE, wants_to and not self._will_save)
+    return self._will_save
+
+  def CountVotes(self, metrics: dict[str, float]) -> None:
+    self._has_agreed = metrics.pop(_STOP) > 0
+    self._will_save = metrics.pop(_SAVE) > 0
+
+
+class Cluster(Peers):
+  """Workers on `tf.distribute`, each with a copy of the model."""
+
+  def __init__(self, job: membership.Job) -> None:
+    super().__init__(job.index, job.count)
+    self.copy, self.copies = job.index, job.count
+    self._strategy = _Strategy(job)
+    self._replicas = len(self._strategy.extended.worker_devices)
+    self._watchdog = watchdog.Watchdog(self._replicas)
+    self._ballots = {k: tf.Variable(0.0, trainable=False) for k in self._votes}
 
   def Strategy(self, replicas: int) -> Any:
     if (found := self._replicas) != replicas:
@@ -162,7 +225,7 @@ class Cluster(Team):
           if failed or not states[:, 0].any():
             return
       except tf.errors.OpError:  # The main thread may be busy for hours.
-        _Abandon(self._Describe(_DIED))
+        Abandon(self._Describe(DIED))
 
     beats = threading.Thread(target=Beat, name='lingo-heartbeat', daemon=True)
     beats.start()
@@ -177,46 +240,45 @@ class Cluster(Team):
     if failed:
       raise LostWorker(f'Worker {failed[0]} has failed; its log says why.')
 
-  @contextlib.contextmanager
-  def Watching(self, stall_seconds: float) -> Iterator[None]:
-    stalled = self._Describe(
-      f'has stalled for {stall_seconds:g} s (task.train.plan.stall_seconds)'
-    )
-    self._has_agreed = False
-    self._vote.assign(0.0)
-    try:
-      with self._watchdog.Watching(stall_seconds, lambda: _Abandon(stalled)):
-        yield
-    except Exception as e:
-      if tf_internals.IsFailedCollective(e):
-        _ExitAtOnce(LOST)
-        raise LostWorker(self._Describe(_DIED)) from None
-      status = 2 if isinstance(e, errors.UserError) else 1
-      _ExitAtOnce(LOST if isinstance(e, LostWorker) else status)
-      raise
+  def _Watched(self, stall_seconds: float) -> contextlib.AbstractContextManager[None]:
+    message = self._Describe(Stalled(stall_seconds))
+    return self._watchdog.Watching(stall_seconds, lambda: Abandon(message))
 
-  def _Describe(self, what: str) -> str:
-    return (
-      f'Worker {self.index} stops, since another worker {what}. Start all workers again '
-      'to resume from the last checkpoint.'
-    )
+  def _IsLoss(self, error: BaseException) -> bool:
+    return tf_internals.IsFailedCollective(error)
 
-  def Stops(self, wants_to: bool) -> bool:
-    if wants_to:
-      self._vote.assign(1.0)
-    return self._has_agreed
-
-  def Saves(self, wants_to: bool) -> bool:
-    self._save_vote.assign(float(wants_to and not self._will_save))
-    return self._will_save
+  def _Vote(self, name: str, is_for: bool) -> None:
+    self._ballots[name].assign(float(is_for))
 
   def Votes(self) -> dict[str, Mean]:
-    votes = {_STOP: self._vote, _SAVE: self._save_vote}
-    return {k: Mean({'': v.read_value()}, tf.ones([])) for k, v in votes.items()}
+    return {
+      k: Mean({'': v.read_value()}, tf.ones([])) for k, v in self._ballots.items()
+    }
 
-  def CountVotes(self, metrics: dict[str, float]) -> None:
-    self._has_agreed = metrics.pop(_STOP) > 0
-    self._will_save = metrics.pop(_SAVE) > 0
+
+def _Strategy(job: membership.Job) -> Any:
+  resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
+    tf.train.ClusterSpec({'worker': membership.Addresses()}),
+    task_type='worker',
+    task_id=job.index,
+    num_accelerators={'GPU': len(tf.config.get_visible_devices('GPU'))},
+  )
+  try:
+    return tf.distribute.MultiWorkerMirroredStrategy(resolver)
+  except RuntimeError:
+    raise errors.ConfigError(
+      'It is too late to join the cluster of TF_CONFIG: TensorFlow has already run an '
+      'op. Call Session.Train first, or use `lingo train`.'
+    ) from None
+  except tf.errors.OpError as e:
+    raise LostWorker(
+      f'Worker {job.index} cannot join the cluster. Is its port free? '
+      + tf_internals.Cause(e).partition('\n')[0]
+    ) from None
+
+
+def Stalled(seconds: float) -> str:
+  return f'has stalled for {seconds:g} s (task.train.plan.stall_seconds)'
 
 
 def _Exit(status: int, message: str = '') -> NoReturn:
@@ -232,68 +294,28 @@ def _ExitAtOnce(status: int) -> None:
   atexit.register(_Exit, status)
 
 
-def _Abandon(message: str) -> NoReturn:
+def Abandon(message: str) -> NoReturn:
   _Exit(LOST, f'Error: {message}\n')
 
 
-def Membership() -> tuple[int, int]:
-  """Returns this process's index and the number of workers, from TF_CONFIG."""
-  text = os.environ.get('TF_CONFIG', '').strip()
-  try:
-    given = json.loads(text or '{}')
-    jobs = given.get('cluster') or {}
-    if not jobs:
-      return 0, 1
-    tasks = [
-      (job, i) for job in ('chief', 'worker') for i, _ in enumerate(jobs.get(job, []))
-    ]
-    index = tasks.index((given['task']['type'], int(given['task']['index'])))
-    is_valid = jobs.keys() <= {'chief', 'worker', 'evaluator'} and all(
-      isinstance(found, list) and all(':' in address for address in found)
-      for found in jobs.values()
-    )
-  except (ValueError, LookupError, TypeError, AttributeError):
-    is_valid = False
-  if not is_valid:
-    raise errors.ConfigError(
-      'TF_CONFIG must list workers (and at most a chief) and name this one among them, as '
-      'in {"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", '
-      f'"index": 0}}}}. It is {text[:300]}'
-    )
-  return index, len(tasks)
+_joined: list[Peers] = []
 
 
-_joined: list[Cluster] = []
-
-
-def Join(patience_seconds: float = 600) -> Team:
+def Join(
+  job: membership.Job, make: Callable[[membership.Job], Peers], patience_seconds: float
+) -> Team:
   """Returns the team of this process. The first call waits for the other workers."""
-  index, count = Membership()
-  if count == 1:
+  if job.count == 1:
     return Team()
   if not _joined:
-    if index:
+    if job.index:
       logging.getLogger('lingo').setLevel(logging.ERROR)
-    _log.info(f'Waiting for all {count} workers.')
-    late = f'Not all {count} workers have joined after {patience_seconds:g} s.'
-    timer = threading.Timer(patience_seconds, functools.partial(_Abandon, late))
+    _log.info(f'Waiting for all {job.count} workers.')
+    late = f'Not all {job.count} workers have joined after {patience_seconds:g} s.'
+    timer = threading.Timer(patience_seconds, functools.partial(Abandon, late))
     timer.start()
     try:
-      tf_internals.NumberCollectivesFrom(
-        2**30
-      )  # DTensor numbers its groups from 0 too.
-      strategy = tf.distribute.MultiWorkerMirroredStrategy()
-    except RuntimeError:
-      raise errors.ConfigError(
-        'It is too late to join the cluster of TF_CONFIG: TensorFlow has already run an '
-        'op. Call Session.Train first, or use `lingo train`.'
-      ) from None
-    except tf.errors.OpError as e:
-      raise LostWorker(
-        f'Worker {index} cannot join the cluster. Is its port free? '
-        + tf_internals.Cause(e).partition('\n')[0]
-      ) from None
+      _joined.append(make(job))
     finally:
       timer.cancel()
-    _joined.append(Cluster(strategy, index, count))
   return _joined[0]

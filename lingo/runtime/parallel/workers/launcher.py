@@ -5,7 +5,6 @@ import json
 import logging
 import math
 import os
-import pathlib
 import signal
 import socket
 import subprocess
@@ -23,11 +22,16 @@ from lingo.runtime.storage import checkpoints, run_directory
 _MOST_RESTARTS = 3  # In a row, with no new checkpoint.
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 3.0
+WORKERS_PER_CORE = 8
 _LOOPBACK = '127.0.0.1'
 
 _log = logging.getLogger(__name__)
 
 Worker = subprocess.Popen[bytes]
+
+
+def MostWorkers() -> int:
+  return WORKERS_PER_CORE * (os.cpu_count() or 1)
 
 
 def Launch(
@@ -39,14 +43,11 @@ def Launch(
   restarts, saved = 0, checkpoints.Steps(directory.train)[-1:]
   with interrupts.Deferred() as signals:
     while not signals:
-      with _Started(directory.path, plan, profile) as workers:
+      with _Started(plan, 'train', directory.path, *profile or ()) as workers:
         statuses = _Supervise(workers, signals, plan.stall_seconds)
       if signals or set(statuses) == {0}:
         return
-      for index, status in enumerate(statuses):
-        if status in (1, 2):  # It would fail again in the same way.
-          kind = errors.RunError if status == 1 else errors.UserError
-          raise kind(f'Worker {index} has failed, for the reason above.')
+      _RaiseFailure(statuses)
       newest = checkpoints.Steps(directory.train)[-1:]
       restarts, saved, profile = restarts + 1 if newest == saved else 1, newest, None
       if restarts > _MOST_RESTARTS:
@@ -57,12 +58,26 @@ def Launch(
       _log.warning(f'{_Describe(statuses)} Restarting all workers from {origin}.')
 
 
+def RunOnce(plan: config.Params, *arguments: object) -> None:
+  """Has the plan's workers do what `arguments` tell `lingo.cli.worker`."""
+  with interrupts.Deferred() as signals, _Started(plan, *arguments) as workers:
+    statuses = _Supervise(workers, signals, plan.stall_seconds)
+  if set(statuses) != {0}:
+    _RaiseFailure(statuses)
+    raise errors.RunError(_Describe(statuses))
+
+
+def _RaiseFailure(statuses: Sequence[int | None]) -> None:
+  for index, status in enumerate(statuses):
+    if status in (1, 2):  # It would fail again in the same way.
+      kind = errors.RunError if status == 1 else errors.UserError
+      raise kind(f'Worker {index} has failed, for the reason above.')
+
+
 @contextlib.contextmanager
-def _Started(
-  logdir: pathlib.Path, plan: config.Params, profile: tuple[int, int] | None
-) -> Iterator[list[Worker]]:
-  command = [sys.executable, '-m', 'lingo.cli.worker', str(logdir)]
-  command += map(str, profile or ())
+def _Started(plan: config.Params, *arguments: object) -> Iterator[list[Worker]]:
+  command = [sys.executable, '-m', 'lingo.cli.worker', plan.mesh or 'none']
+  command += map(str, arguments)
   addresses = _FreeAddresses(plan.workers)
   workers: list[Worker] = []
   try:
@@ -107,8 +122,9 @@ def _Environment(addresses: list[str], index: int, replicas: int) -> dict[str, s
   for name in {'TF_NUM_INTRAOP_THREADS', 'TF_NUM_INTEROP_THREADS'} & env.keys():
     if env[name] == str(machine.CoreCount()):  # A quota, which the workers share.
       env[name] = str(max(1, machine.CoreCount() // len(addresses)))
-  if devices.HasGpus():
-    count = len(devices.Names(len(addresses) * replicas))
+  if count := devices.GpuCount():
+    if count < (needed := len(addresses) * replicas):
+      raise errors.ConfigError(f'The plan needs {needed} GPUs, and there are {count}.')
     visible = env.get('CUDA_VISIBLE_DEVICES')
     gpus = visible.split(',') if visible else list(map(str, range(count)))
     env['CUDA_VISIBLE_DEVICES'] = ','.join(gpus[index * replicas :][:replicas])
