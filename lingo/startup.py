@@ -8,7 +8,6 @@ import os
 import platform
 import signal
 import sys
-import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Iterator
@@ -84,7 +83,8 @@ def ImportTensorFlow() -> None:
   if 'tensorflow' in sys.modules:
     return
   is_quiet = os.environ.setdefault('TF_CPP_MIN_LOG_LEVEL', '3') == '3'
-  log = _NoNativeLog() if is_quiet else contextlib.nullcontext()
+  # Some native messages are written before the log level is read.
+  log = Muted(2) if is_quiet else contextlib.nullcontext()
   with log, _KerasLeftForLater(), NoCollection():
     import tensorflow as tf
 
@@ -119,17 +119,17 @@ def _KerasLeftForLater() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _NoNativeLog() -> Iterator[None]:
-  """Some native messages are written before the log level is read."""
-  sys.stderr.flush()
-  saved = os.dup(2)
-  with tempfile.TemporaryFile() as noise:
-    os.dup2(noise.fileno(), 2)
-    try:
-      yield
-    finally:
-      os.dup2(saved, 2)
-      os.close(saved)
+def Muted(descriptor: int) -> Iterator[None]:
+  """Discards what is written to standard output (1) or error (2), by native code too."""
+  (sys.stdout if descriptor == 1 else sys.stderr).flush()
+  saved = os.dup(descriptor)
+  with open(os.devnull, 'wb') as nowhere:
+    os.dup2(nowhere.fileno(), descriptor)
+  try:
+    yield
+  finally:
+    os.dup2(saved, descriptor)
+    os.close(saved)
 
 
 class _StderrHandler(logging.Handler):

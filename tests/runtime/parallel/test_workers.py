@@ -288,10 +288,19 @@ def test_a_failing_model_is_not_restarted(tmp_path, start):
   assert 'The input feature x is not finite' in log and 'Restarting' not in log
 
 
+def test_a_killed_chief_ends_a_mesh_with_a_message(tmp_path, start):
+  changes = _LONG | {'task.train.max_steps': 10**6} | Plan(mesh='fsdp:2')
+  chief, other = Cluster(start, tmp_path / 'run', changes, 'toys.Line')
+  WaitForStep(chief, tmp_path / 'run', 10)
+  chief.kill()
+  log = Finish(other, os.EX_TEMPFAIL, seconds=60)
+  assert 'Worker 1 stops, since another worker has died or lost its connection' in log
+
+
 def test_a_mesh_saves_when_the_chief_alone_asks(tmp_path, start):
   logdir, flags = tmp_path / 'run', ('--workers=2', '--mesh=data:2')
   log = Finish(start(logdir, {}, 'parallel_toys.HookedLine', *flags))
-  assert 'Restarting' not in log
+  assert 'Restarting' not in log and 'Gloo' not in log
   assert checkpoints.Steps(logdir / 'train') == [3, 6]
 
 

@@ -1,5 +1,6 @@
 """The devices of a mesh, and arrays that are spread over them."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +10,7 @@ import jax
 import numpy as np
 import tensorflow as tf
 
-from lingo import errors
+from lingo import errors, startup
 from lingo.core import arrays, context, placement
 from lingo.runtime.parallel import devices
 from lingo.runtime.parallel.mesh import jax_internals
@@ -105,10 +106,17 @@ class Grid:
 
     return self.Make(shape, splits, Part)
 
+  @contextlib.contextmanager
+  def Exchange(self, is_new: bool) -> Iterator[None]:
+    """A block that runs a program. At a new one, Gloo may greet on standard output."""
+    greets = is_new and self.team.count > 1 and self.ambient.platform == 'cpu'
+    with self.team.Exchange(), startup.Muted(1) if greets else contextlib.nullcontext():
+      yield
+
   def Gather(self, x: jax.Array) -> np.ndarray:
     """Returns an array whole, on the host. All processes call it together."""
     if not (x.is_fully_addressable or x.is_fully_replicated):
-      with self.team.Exchange():
+      with self.Exchange(is_new=True):
         x = self._replicate(x).block_until_ready()
     if x.is_fully_replicated:
       return np.array(x.addressable_data(0))

@@ -4,6 +4,7 @@ A new JAX release can break this file, and should break no other. It imports onl
 since `lingo compile --out` copies it for machines that have nothing else.
 """
 
+import ctypes
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -22,6 +23,9 @@ from jax.interpreters import mlir
 _MARK = re.compile(
   r'stablehlo\.custom_call @lingo\.split\((\S+)\) \{.*?backend_config = "\[(.*?)\]".*'
   r'\} : \(.*\) -> (tensor<\S*>)'
+)
+_NEVER = (
+  2_000_000  # Seconds. JAX's own deadlines end in an abort, so lingo keeps others.
 )
 _OPTIONS: dict[str, dict[str, Any]] = {
   # Logical devices share cores, so one may come to a collective long after another.
@@ -136,21 +140,29 @@ def HasStarted() -> bool:
 # Processes.
 
 
-def Serve(address: str) -> Any:
+def Serve(address: str, clients: int) -> None:
   """Starts a key-value store, whose threads answer whatever Python is doing."""
-  return _jax.get_distributed_runtime_service(address, 1)
+  _KeepForEver(
+    _jax.get_distributed_runtime_service(
+      address, clients, heartbeat_timeout=_NEVER, cluster_register_timeout=_NEVER
+    )
+  )
+
+
+def _KeepForEver(x: Any) -> None:
+  """At exit, a server would wait for its clients, and abort them."""
+  ctypes.pythonapi.Py_IncRef(ctypes.py_object(x))
 
 
 class Store:
-  """A client of `Serve`.
+  """A client of `Serve`. It waits for all the others."""
 
-  It never registers, since a client that has will abort its process when another dies.
-  """
-
-  def __init__(self, address: str) -> None:
+  def __init__(self, address: str, index: int) -> None:
     self.client = _jax.get_distributed_runtime_client(
-      address, 0, shutdown_on_destruction=False
+      address, index, init_timeout=_NEVER, heartbeat_timeout=_NEVER
     )
+    _KeepForEver(self.client)
+    self.client.connect()
     self.Delete: Callable[[str], None] = self.client.key_value_delete
 
   def Set(self, key: str, value: str) -> None:

@@ -72,6 +72,7 @@ class Program:
       donates: Whether those take the memory of `held`.
     """
     self._grid, self._held, self._kept = grid, len(held), len(kept)
+    self._is_new = True
     self._early: cutting.Piece | None = None
     self._late: cutting.Piece | None = None
     with grid.team.WithoutDeadline(), startup.NoCollection():
@@ -168,7 +169,8 @@ class Program:
       x if isinstance(x := values[taken.name], jax.Array) else grid.Spread(x)
       for taken in self._taken
     ]
-    with grid.team.Exchange(), _BlamingMemory():
+    is_new, self._is_new = self._is_new, False
+    with grid.Exchange(is_new), _BlamingMemory():
       outputs = self.compiled(*arguments)
       if grid.team.count > 1:
         jax.block_until_ready(outputs)

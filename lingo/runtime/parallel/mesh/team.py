@@ -1,8 +1,8 @@
-"""The processes of a mesh. Each serves a small store, from which the others read."""
+"""The processes of a mesh. All use the chief's store; the others serve only to show life."""
 
 import contextlib
+import functools
 import json
-import logging
 import math
 import socket
 import threading
@@ -13,15 +13,13 @@ from typing import Any
 import tensorflow as tf
 
 from lingo import errors
-from lingo.runtime.parallel.mesh import jax_internals
+from lingo.runtime.parallel.mesh import jax_internals, wires
 from lingo.runtime.parallel.workers import cluster, membership
 from lingo.runtime.step.gradients import Mean
 
 _POLL_SECONDS = 0.5
 _DEAD_SECONDS = 10
 _ENTERED, _VERDICT, _FINE = 'lingo/entered', 'lingo/verdict', 'fine'
-
-_log = logging.getLogger(__name__)
 
 
 class MeshTeam(cluster.Peers):
@@ -41,13 +39,13 @@ class MeshTeam(cluster.Peers):
         'started. Call Session.Train first, or use `lingo train`.'
       )
     host, address = _Claim(job)
-    self._server, self._own = jax_internals.Serve(address), jax_internals.Store(address)
-    self._own.Set(_ENTERED, '0')
-    self._own.Set(_VERDICT, _FINE)
-    self._chief = jax_internals.Store(job.chief)
-    self._Await(_VERDICT)
+    jax_internals.Serve(address, self.count)
+    self._chief = jax_internals.Store(wires.Relayed(job.chief), self.index)
+    self._chief.Set(f'{_ENTERED}/{self.index}', '0')
+    self._chief.Set(_VERDICT, _FINE)
+    self._next = (self.index + 1) % self.count
     addresses = self.Gather(address)
-    self._next = jax_internals.Store(addresses[(self.index + 1) % self.count])
+    self._watched = {addresses[0], addresses[self._next]} - {address}
     jax_internals.ChooseGpus(membership.OwnGpus(job, devices_each))
     jax_internals.SplitCpu(devices_each)
     jax_internals.StartAmongPeers(self._chief, self.index, self.count, host)
@@ -103,10 +101,13 @@ class MeshTeam(cluster.Peers):
   @contextlib.contextmanager
   def _Watched(self, stall_seconds: float) -> Iterator[None]:
     done = threading.Event()
-    thread = threading.Thread(
-      target=self._Watch, args=(done, stall_seconds), name='lingo-watchdog', daemon=True
-    )
-    thread.start()
+    for watch in (
+      self._WatchForDeaths,
+      functools.partial(self._WatchForStalls, stall_seconds),
+    ):
+      threading.Thread(
+        target=watch, args=(done,), name='lingo-watchdog', daemon=True
+      ).start()
     try:
       yield
       self._Part()
@@ -115,7 +116,6 @@ class MeshTeam(cluster.Peers):
       raise
     finally:
       done.set()
-      thread.join(_POLL_SECONDS)
 
   def _Part(self) -> None:
     """The chief goes last, since the others read from its store."""
@@ -125,19 +125,25 @@ class MeshTeam(cluster.Peers):
     for index in range(self.count) if self.is_chief else ():
       self._Await(self._Key(index, self._gathered))
 
-  def _Watch(self, done: threading.Event, stall_seconds: float) -> None:
+  def _WatchForDeaths(self, done: threading.Event) -> None:
     """Polls are counted, not the clock, so that this worker's own pauses do not count."""
-    silent = behind = before = 0
+    silent = 0
+    while not done.wait(_POLL_SECONDS):
+      is_well = all(wires.Answers(address, _POLL_SECONDS) for address in self._watched)
+      silent = 0 if is_well else silent + 1
+      if silent * 2 * _POLL_SECONDS >= _DEAD_SECONDS and not done.is_set():
+        self._Abandon(cluster.DIED)
+
+  def _WatchForStalls(self, stall_seconds: float, done: threading.Event) -> None:
+    """It blocks for ever if the chief is gone."""
+    behind = before = 0
     while not done.wait(_POLL_SECONDS):
       entered, is_timed = self._entered, self._is_waiting and not self._untimed
-      self._own.Set(_ENTERED, str(entered))
-      theirs = self._next.Get(_ENTERED, _POLL_SECONDS)
-      verdict = theirs and self._chief.Get(_VERDICT, _POLL_SECONDS)
-      silent = 0 if verdict else silent + 1
+      self._chief.Set(f'{_ENTERED}/{self.index}', str(entered))
+      theirs = self._chief.Get(f'{_ENTERED}/{self._next}', _POLL_SECONDS)
+      verdict = self._chief.Get(_VERDICT, _POLL_SECONDS)
       is_behind = is_timed and theirs and before == entered > int(theirs)
       behind, before = behind + 1 if is_behind else 0, entered
-      if silent * 2 * _POLL_SECONDS >= _DEAD_SECONDS:
-        self._Abandon(cluster.DIED)
       if behind >= math.ceil(stall_seconds / _POLL_SECONDS):
         self._Abandon(cluster.Stalled(stall_seconds))
       if verdict and verdict != _FINE and not done.is_set():
@@ -164,9 +170,8 @@ class MeshTeam(cluster.Peers):
 
 def _Claim(job: membership.Job) -> tuple[str, str]:
   """Returns this process's host and address, once it is sure to be able to listen there."""
-  host, _, port = job.own.rpartition(':')
   try:
-    family, *_, place = socket.getaddrinfo(host.strip('[]'), int(port))[0]
+    family, *_, place = socket.getaddrinfo(*wires.Split(job.own))[0]
     with socket.create_server(place[:2], family=family) as server:
       number, port = server.getsockname()[:2]
   except (OSError, ValueError, OverflowError) as e:
