@@ -24,7 +24,8 @@ test: venv
 test-slow: venv
 	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 
-test-peers: venv build/peers/lingvo/.installed
+test-peers: venv build/peers/lingvo/.installed build/peers/transformers/.installed
+	TRANSFORMERS_PYTHON=$(abspath build/peers/transformers/bin/python) $(BIN)/pytest -q tests/tasks/pretrained/test_exporting.py
 	LINGVO_PYTHON=$(abspath build/peers/lingvo/bin/python) $(BIN)/pytest -q tests/compat/test_clients.py
 
 goldens: venv
@@ -45,6 +46,10 @@ bench: venv build/peers/pytorch/.installed build/peers/lingvo/.installed
 
 build/peers/pytorch/.installed:
 	$(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet torch==2.13.0 numpy && touch $@
+
+build/peers/transformers/.installed:
+	$(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet torch==2.13.0 transformers==5.27.1 \
+		peft==0.22.0 trl==1.20.0 sentence-transformers==6.3.0 soundfile && touch $@
 
 build/peers/lingvo/.installed:
 	$(PYTHON310) -m venv $(@D) && $(@D)/bin/pip install --quiet lingvo==0.13.1 && touch $@
