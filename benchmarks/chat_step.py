@@ -85,11 +85,12 @@ def Serve(args: argparse.Namespace) -> None:
   """Takes a step for each line. The first includes starting, loading and compiling."""
   take = None
   for line in sys.stdin:
-    start = time.perf_counter()
+    start, cpu = time.perf_counter(), time.process_time()
     take = take or (Lingo if args.side == 'lingo' else Transformers)(args)
     loss = take(int(line))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    print(json.dumps([time.perf_counter() - start, loss, peak]), flush=True)
+    times = time.perf_counter() - start, time.process_time() - cpu
+    print(json.dumps([*times, loss, peak]), flush=True)
 
 
 def Main() -> None:
@@ -125,11 +126,12 @@ def Main() -> None:
     for worker in workers.values():
       worker.communicate()
   for side, rows in results.items():
-    seconds, losses, peaks = zip(*rows, strict=True)
+    seconds, cpu, losses, peaks = zip(*rows, strict=True)
     print(
       f'{side:13} first step {seconds[0]:5.1f} s, first loss {losses[0]:.4f}, then '
       f'{statistics.median(seconds[2:]):.2f} s a step ({min(seconds[2:]):.2f} to '
-      f'{max(seconds[2:]):.2f}), peak {peaks[-1] / 1e9:.2f} GB'
+      f'{max(seconds[2:]):.2f}) and {statistics.median(cpu[2:]):.2f} s of CPU time, '
+      f'peak {peaks[-1] / 1e9:.2f} GB'
     )
 
 

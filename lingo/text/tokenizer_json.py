@@ -19,7 +19,7 @@ def OfWordPieces(
 ) -> dict[str, Any]:
   """Joining the pair with the lowest id is byte-pair encoding, with merges in that order.
 
-  The end token is what a line end becomes, so it is spelled as one.
+  The end token is what a line end becomes, so it is spelled as one, and is not special.
   """
   plain = {piece for i, piece in enumerate(pieces) if i not in specials}
   merges = [
@@ -52,11 +52,20 @@ def OfWordPieces(
   return _Described(spelled, specials, merges, normalizers, words, decoders)
 
 
+def Pieces(described: dict[str, Any]) -> dict[int, str]:
+  """The tokens of any tokenizer.json, by id. A unigram model lists them with scores."""
+  vocab = described['model']['vocab']
+  if isinstance(vocab, list):
+    vocab = {piece: i for i, (piece, _) in enumerate(vocab)}
+  added = {x['id']: x['content'] for x in described.get('added_tokens', ())}
+  return {i: piece for piece, i in vocab.items()} | added
+
+
 def Framed(
   described: dict[str, Any], before: Sequence[int], after: Sequence[int]
 ) -> dict[str, Any]:
   """Has one of those put ids around a text. The second of a pair only gets `after`."""
-  pieces = {i: piece for piece, i in described['model']['vocab'].items()}
+  pieces = Pieces(described)
 
   def Items(text: str, first: Sequence[int], kind: int) -> list[Any]:
     marks = [
@@ -98,7 +107,7 @@ def _Described(
   return {
     'version': '1.0',
     'added_tokens': [
-      {'id': i, 'content': pieces[i], 'special': True, **flags}
+      {'id': i, 'content': pieces[i], 'special': pieces[i] != '\n', **flags}
       for i in sorted(specials)
     ],
     'normalizer': {'type': 'Sequence', 'normalizers': normalizers},

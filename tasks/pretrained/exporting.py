@@ -140,17 +140,24 @@ def _TextFiles(task: Any, fit: fitting.Fit) -> dict[str, Any]:
     generation = tokenizer.Companion('generation_config.json')
     if template := chat.TemplateText(tokenizer):
       files[hugging_face.TEMPLATE] = template
+    is_bare = family.FRAME[1] and not described.get('post_processor')
   else:
+    # transformers hides its end token in answers, so that cannot be a line end.
+    end = tokenizer.sos_id if isinstance(task, lm.LanguageModel) else tokenizer.eos_id
+    pieces, is_bare = tokenizer_json.Pieces(described), True
+    tokens = [pieces[i] for i in (tokenizer.unk_id, tokenizer.sos_id, end)]
+  if is_bare:
     before, after = ([getattr(tokenizer, name) for name in x] for x in family.FRAME)
     described = tokenizer_json.Framed(described, before, after)
-    pieces = {i: piece for piece, i in described['model']['vocab'].items()}
-    tokens = [pieces[i] for i in (tokenizer.unk_id, tokenizer.sos_id, tokenizer.eos_id)]
   if not settings:
     added = {token['content'] for token in described.get('added_tokens', ())}
     settings = _PLAIN_TOKENIZER | {k: x for k, x in family.TOKENS.items() if x in added}
     has_types = fit.settings.get('type_vocab_size', 0) > 1
     inputs = ['input_ids', *['token_type_ids'] * has_types, 'attention_mask']
     settings['model_input_names'] = inputs
+    encoder = getattr(task.params, 'encoder', None)
+    if most := getattr(encoder, 'max_length', 0):
+      settings['model_max_length'] = most
   for key, token in zip(family.ROLES, tokens, strict=True):
     is_stand_in = key != family.ROLES[-1] and token == tokens[-1]
     if key in hugging_face.TOKEN_KEYS and not is_stand_in:

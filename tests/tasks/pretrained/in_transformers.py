@@ -14,13 +14,18 @@ import torch
 import transformers
 
 
+_ADAPTED = {
+  'CAUSAL_LM': peft.AutoPeftModelForCausalLM,
+  'SEQ_2_SEQ_LM': peft.AutoPeftModelForSeq2SeqLM,
+  'SEQ_CLS': peft.AutoPeftModelForSequenceClassification,
+  None: peft.AutoPeftModel,
+}
+
+
 def Load(folder):
   if (folder / 'adapter_config.json').exists():
     settings = json.loads((folder / 'adapter_config.json').read_text())
-    if settings['task_type']:
-      return peft.AutoPeftModel.from_pretrained(folder, dtype=torch.float32)
-    base = Load(pathlib.Path(settings['base_model_name_or_path']))
-    return peft.PeftModel.from_pretrained(base, folder)
+    return _ADAPTED[settings['task_type']].from_pretrained(folder, dtype=torch.float32)
   (kind,) = transformers.AutoConfig.from_pretrained(folder).architectures
   model, report = getattr(transformers, kind).from_pretrained(
     folder, dtype=torch.float32, output_loading_info=True
