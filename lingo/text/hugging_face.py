@@ -5,6 +5,7 @@ import json
 import logging
 import pathlib
 import tempfile
+import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,6 +16,7 @@ _SETTINGS = 'tokenizer_config.json'
 TEMPLATE = 'chat_template.jinja'
 TOKEN_KEYS = [f'{x}_token' for x in ('unk', 'cls', 'sep', 'bos', 'eos', 'pad', 'mask')]
 _COMPANIONS_VERSION = 1
+_SWITCH = threading.Lock()
 # Where each of those settings goes in a tokenizer.json: the part, its type and its key.
 _PLACES = {
   'do_lower_case': ('normalizer', 'BertNormalizer', 'lowercase'),
@@ -204,10 +206,12 @@ class HuggingFaceTokenizer(base_tokenizer.FileTokenizer[Any]):
       framed: Whether to add what the model expects around a text, such as a start token.
     """
     text = text.encode(errors='replace').decode()  # The library refuses surrogates.
-    vocabulary, options = self._vocabulary, {'encode_special_tokens': not specials}
-    if hasattr(vocabulary, 'encode_special_tokens'):  # Before tokenizers 1.0.
-      vocabulary.encode_special_tokens = options.pop('encode_special_tokens')
-    return list(vocabulary.encode(text, add_special_tokens=framed, **options).ids)
+    encode = functools.partial(self._vocabulary.encode, text, add_special_tokens=framed)
+    if not hasattr(self._vocabulary, 'encode_special_tokens'):
+      return list(encode(encode_special_tokens=not specials).ids)
+    with _SWITCH:  # Before tokenizers 1.0, that is state which threads would share.
+      self._vocabulary.encode_special_tokens = not specials
+      return list(encode().ids)
 
   def Decode(self, ids: Iterable[int]) -> str:
     size = self.vocab_size  # A model's table may have rows to spare.

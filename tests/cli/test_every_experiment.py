@@ -53,7 +53,8 @@ def test_every_command_runs(name, tmp_path, cli):
   ]
   flags = [f'--set={text}' for text in [*settings, *_OWN_SETTINGS.get(name, [])]]
   logdir, export = f'--logdir={run}', tmp_path / 'export'
-  is_first = name == family.model  # These two compile several steps each.
+  # These two compile several steps each. A random T5's logits are too sharp for bfloat16.
+  is_first = name == family.model and key not in ('t5', 'whisper', 'preferences')
   commands = [
     ('train', f'--model={name}', logdir, f'--datadir={data}', '--max_steps=2', *flags),
     *((command, logdir, '--json') for command in ('eval', 'show', 'inspect', 'data')),
