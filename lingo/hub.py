@@ -1,6 +1,7 @@
 """The files of a Hugging Face model, from a folder or by `NAME[@REVISION]` from the hub."""
 
 import errno
+import functools
 import json
 import logging
 import os
@@ -157,8 +158,13 @@ def OptionalFile(source: str, name: str, is_rare: bool = False) -> pathlib.Path 
     return FindFile(source, name)
   except UnreachableError:
     if not is_rare:
-      _log.warning(f'Going on without {name} of {source}, which cannot be downloaded.')
+      _TellAbsence(source, name)
     return None
+
+
+@functools.cache
+def _TellAbsence(source: str, name: str) -> None:
+  _log.warning(f'Going on without {name} of {source}, which cannot be downloaded.')
 
 
 def OptionalJson(source: str, name: str) -> dict[str, Any]:

@@ -88,7 +88,7 @@ def Export(
 def _WriteWeights(
   folder: pathlib.Path, task: Any, fit: fitting.Fit, values: Mapping[str, Any]
 ) -> str:
-  """Returns the dtype: bfloat16 if that loses nothing, and otherwise float32."""
+  """Returns the dtype: bfloat16 if it came so and that loses nothing, or else float32."""
   merged, places = lora.MergedValues(task, values), fit.Places()
   shapes = {w.path: w.shape for w in fit.twin.Weights()}
   offset = {
@@ -101,7 +101,10 @@ def _WriteWeights(
     x = np.asarray(merged.get(path, np.zeros(shapes[path])), np.float32)
     return (x + 1 if path in offset else x).astype(dtype.as_numpy_dtype, copy=False)
 
-  is_narrow = all((Value(path, tf.bfloat16) == Value(path)).all() for path in places)
+  came_narrow = getattr(fitting.Origin(task), 'frozen_dtype', None) == tf.bfloat16
+  is_narrow = came_narrow and all(
+    (Value(path, tf.bfloat16) == Value(path)).all() for path in places
+  )
   dtype = tf.bfloat16 if is_narrow else tf.float32
   tensors.SaveModel(folder, mapping.Tensors(places, lambda path: Value(path, dtype)))
   return dtype.name
@@ -137,6 +140,11 @@ def _TextFiles(task: Any, fit: fitting.Fit) -> dict[str, Any]:
     p = tokenizer.params
     tokens = [p.unk_token, p.sos_token, p.eos_token]
     settings = tokenizer.Companion('tokenizer_config.json')
+    if settings and isinstance(task, lm.LanguageModel):
+      # A family's own class may build another tokenizer than the file describes.
+      settings |= _PLAIN_TOKENIZER | {
+        'model_input_names': ['input_ids', 'attention_mask']
+      }
     generation = tokenizer.Companion('generation_config.json')
     if template := chat.TemplateText(tokenizer):
       files[hugging_face.TEMPLATE] = template

@@ -49,7 +49,9 @@ def test_only_replies_and_their_ends_count(tokenizer):
   messages = [{'role': 'system', 'content': 'Hello.'}, *chats.CONVERSATIONS[0]]
   assert _Counted(tokenizer, messages) == 'Hello.<|im_end|>That is $12.50.<|im_end|>'
   assert _Counted(tokenizer, messages, first=3) == 'That is $12.50.<|im_end|>'
-  assert _Counted(tokenizer, chats.Turns('a', ' a\n', 'a', '')) == 'a<|im_end|><|im_end|>'
+  assert (
+    _Counted(tokenizer, chats.Turns('a', ' a\n', 'a', '')) == 'a<|im_end|><|im_end|>'
+  )
 
 
 def test_a_message_cannot_end_a_turn(tokenizer):
@@ -164,7 +166,9 @@ def _Session(key, folder, *changes):
   family = families.RECORDED[key]
   family.write(folder)
   settings = [*family.Overrides(folder), *changes]
-  return runtime.Session(family.model, folder / 'run', datadir=folder, overrides=settings)
+  return runtime.Session(
+    family.model, folder / 'run', datadir=folder, overrides=settings
+  )
 
 
 @pytest.mark.slow

@@ -13,7 +13,6 @@ import sentence_transformers
 import torch
 import transformers
 
-
 _ADAPTED = {
   'CAUSAL_LM': peft.AutoPeftModelForCausalLM,
   'SEQ_2_SEQ_LM': peft.AutoPeftModelForSeq2SeqLM,

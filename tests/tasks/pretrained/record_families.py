@@ -193,9 +193,15 @@ def Record(source, is_tiny):
     ).input_ids
     reply = model.generate(asked, **greedy)[0, asked.shape[1] :]
     found['reply'] = tokenizer.decode(reply, skip_special_tokens=True)
-    chat_ids = [tokenizer.apply_chat_template(x).input_ids for x in chats.CONVERSATIONS]
-    found['chats'] = json.dumps(chat_ids)
+    found['chats'] = ChatIds(source)
   return found | {'logits': tiny_pretrained.Summary(logits[is_real]).astype(np.float32)}
+
+
+def ChatIds(source):
+  """By tokenizer.json: AutoTokenizer leaves out SmolLM2's step that splits digits off."""
+  tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(source)
+  ids = [tokenizer.apply_chat_template(x).input_ids for x in chats.CONVERSATIONS]
+  return json.dumps(ids)
 
 
 def _Whisper(source, model, is_tiny):

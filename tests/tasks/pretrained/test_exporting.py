@@ -53,7 +53,10 @@ def _Run(folder, key, *changes, model=None):
   family.write(folder)
   settings = [x for x in family.Overrides(folder) if 'ema_decay' not in x]
   session = runtime.Session(
-    model or family.model, folder / 'run', datadir=folder, overrides=[*settings, *changes]
+    model or family.model,
+    folder / 'run',
+    datadir=folder,
+    overrides=[*settings, *changes],
   )
   rng = np.random.RandomState(0)
   for weight in session.task.Weights():
@@ -65,7 +68,7 @@ def _Run(folder, key, *changes, model=None):
 
 def _CheckInPeer(peer, logdir, out):
   """Compares logits, the tokenizer's ids, and a greedy answer if the model gives one."""
-  predictor, texts = runtime.Predictor(logdir), tiny_pretrained.TEXTS
+  predictor, texts = runtime.Predictor(logdir), [*tiny_pretrained.TEXTS, 'Take  3']
   task = runtime.Session(logdir=logdir).task
   tokenizer, kind = task.input_generator.tokenizer, type(task).__name__
   ids = np.random.RandomState(1).randint(5, 30, [1, 11]).astype(np.int32)
@@ -121,7 +124,11 @@ def test_transformers_loads_lora(peer, key, adapter, tmp_path):
 
 @pytest.mark.parametrize(
   'changes, model_type',
-  [([], 'qwen3'), (['QK_NORM=False'], 'llama'), (['QK_NORM=False', 'WINDOW=4'], 'mistral')],
+  [
+    ([], 'qwen3'),
+    (['QK_NORM=False'], 'llama'),
+    (['QK_NORM=False', 'WINDOW=4'], 'mistral'),
+  ],
 )
 def test_transformers_loads_a_model_from_scratch(peer, changes, model_type, tmp_path):
   run = _Run(tmp_path, 'lm', 'NUM_KV_HEADS=1', *changes, model='lm.text.Modern').logdir
@@ -131,7 +138,9 @@ def test_transformers_loads_a_model_from_scratch(peer, changes, model_type, tmp_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize('name', ['llama', 'mixtral', 'distilbert', 'flan-t5', 'whisper'])
+@pytest.mark.parametrize(
+  'name', ['llama', 'mixtral', 'distilbert', 'flan-t5', 'whisper']
+)
 def test_a_published_model_comes_back_bit_for_bit(name, tmp_path, cli):
   source, out = tiny_pretrained.WriteRecorded(name, tmp_path / 'm'), tmp_path / 'out'
   status, _, err = cli(
@@ -139,7 +148,8 @@ def test_a_published_model_comes_back_bit_for_bit(name, tmp_path, cli):
   )
   assert status == 0 and 'Read back' in err
   given, written = (
-    safetensors.numpy.load_file(f'{folder}/model.safetensors') for folder in (source, out)
+    safetensors.numpy.load_file(f'{folder}/model.safetensors')
+    for folder in (source, out)
   )
   assert given.keys() == written.keys()
   for key, x in given.items():
@@ -147,9 +157,13 @@ def test_a_published_model_comes_back_bit_for_bit(name, tmp_path, cli):
 
 
 def test_a_model_that_fits_no_family_is_told_the_field(tmp_path):
-  field = 'task.stack.transformer_layer_params_tpl.tr_atten_tpl.atten_tpl.atten_logit_cap'
+  field = (
+    'task.stack.transformer_layer_params_tpl.tr_atten_tpl.atten_tpl.atten_logit_cap'
+  )
   run = _Run(tmp_path, 'lm', f'{field}=30.0', model='lm.text.Modern').logdir
-  with pytest.raises(errors.ConfigError, match=r'qwen3.*atten_logit_cap is 30.0, not 0'):
+  with pytest.raises(
+    errors.ConfigError, match=r'qwen3.*atten_logit_cap is 30.0, not 0'
+  ):
     pretrained.Export(run, tmp_path / 'out')
   assert not (tmp_path / 'out').exists()
 

@@ -68,6 +68,7 @@ def server(tmp_path, monkeypatch):
     for name, value in (settings | {'HF_HUB_DISABLE_TELEMETRY': True}).items():
       monkeypatch.setattr(huggingface_hub.constants, name, value)
     monkeypatch.setattr(hub, '_commits', {})
+    hub._TellAbsence.cache_clear()
     threading.Thread(target=made.serve_forever, args=[0.01], daemon=True).start()
     yield made
     made.shutdown()

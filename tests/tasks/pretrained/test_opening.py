@@ -15,7 +15,9 @@ def test_commands_read_a_published_model(key, tmp_path, cli, monkeypatch):
   (scratch := tmp_path / 'scratch').mkdir()
   monkeypatch.setattr(tempfile, 'tempdir', str(scratch))
   model, data = f'--pretrained={tmp_path}/model', f'--datadir={tmp_path}'
-  settings = {'whisper': ['--set=LANGUAGE=en'], 'gpt2': ['--set=SEQ_LEN=16']}.get(key, [])
+  settings = {'whisper': ['--set=LANGUAGE=en'], 'gpt2': ['--set=SEQ_LEN=16']}.get(
+    key, []
+  )
   for command in (
     ('predict', model, line.format(data=tmp_path)),
     ('show', model),
