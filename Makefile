@@ -40,9 +40,10 @@ lint: venv
 	cd build/lint && $(BIN)/mypy --config-file ../../pyproject.toml -p lingo
 	cd build/lint && PYTHONPATH=. $(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
 
-bench: venv build/peers/pytorch/.installed build/peers/lingvo/.installed
+bench: venv build/peers/transformers/.installed build/peers/pytorch/.installed build/peers/lingvo/.installed
 	$(BIN)/python benchmarks/train_step.py
 	$(BIN)/python benchmarks/session.py
+	$(BIN)/python benchmarks/chat_step.py --peer=build/peers/transformers/bin/python --lora_rank=8
 
 build/peers/pytorch/.installed:
 	$(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet torch==2.13.0 numpy && touch $@
