@@ -2,7 +2,7 @@
 
 The state is at least twice the cap on each process's resident memory. A process that goes
 over the cap is killed, as a container's would be, and the benchmark fails. A peak is the
-kernel's own high-water mark. It needs 14 GB of memory, and as much disk. Linux only.
+kernel's own high-water mark. It needs 16 GB of memory, and 20 GB of disk. Linux only.
 """
 
 import argparse
@@ -33,11 +33,10 @@ def _Flags(layers: int, width: int) -> list[str]:
     'task.train.optimizer': 'AdamW',
     'task.train.learning_rate': 1e-3,
     'task.train.ema_decay': 0.9,
-    'task.train.save_interval_steps': 2,
+    'task.train.save_interval_steps': 1,
     'task.train.save_max_to_keep': 1,
-    'task.train.summary_interval_steps': 1,
     'task.train.plan.stall_seconds': 600,
-    'task.eval.interval_steps': 2,
+    'task.eval.interval_steps': 1,
   }
   flags = [f'--mesh=fsdp:{_PROCESSES}', '--recompute=TransformerLayer']
   return [
@@ -91,7 +90,7 @@ def _Job(
 
 def Main() -> None:
   parser = argparse.ArgumentParser(description=__doc__)
-  parser.add_argument('--layers', type=int, default=9)
+  parser.add_argument('--layers', type=int, default=11)
   parser.add_argument('--width', type=int, default=2048)
   args = parser.parse_args()
   flags = _Flags(args.layers, args.width)
@@ -109,7 +108,7 @@ def Main() -> None:
     corpus.Write(folder)
     (folder / 'dev.txt').write_text((folder / 'train.txt').read_text()[:100])
     logdir, saved = f'--logdir={folder}/run', folder / 'run/train/checkpoint'
-    first = ['train', logdir, f'--datadir={folder}', '--max_steps=4', *flags]
+    first = ['train', logdir, f'--datadir={folder}', '--max_steps=2', *flags]
     _Job('train, evaluate, save, and be killed', first, cap, saved.exists)
     _Job('resume, evaluate and save', ['train', logdir], cap)
     _Job('lingo eval', ['eval', logdir], cap)

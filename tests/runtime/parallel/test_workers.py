@@ -299,7 +299,8 @@ def test_a_killed_chief_ends_a_mesh_with_a_message(tmp_path, start):
 
 def test_a_mesh_saves_when_the_chief_alone_asks(tmp_path, start):
   logdir, flags = tmp_path / 'run', ('--workers=2', '--mesh=data:2')
-  log = Finish(start(logdir, {}, 'parallel_toys.HookedLine', *flags))
+  changes = {'task.train.summary_interval_steps': 1}  # For which weights are copied.
+  log = Finish(start(logdir, changes, 'parallel_toys.HookedLine', *flags))
   assert 'Restarting' not in log and 'Gloo' not in log
   assert checkpoints.Steps(logdir / 'train') == [3, 6]
 

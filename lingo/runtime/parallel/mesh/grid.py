@@ -139,7 +139,12 @@ class Variable:
 
   def Copy(self) -> 'Variable':
     """Returns one that outlasts the next step."""
-    return Variable(self.grid, jax.device_put(self.array, may_alias=False))
+    x = self.array
+    own = [
+      jax.device_put(shard.data, may_alias=False) for shard in x.addressable_shards
+    ]
+    copy = jax.make_array_from_single_device_arrays(x.shape, x.sharding, own)
+    return Variable(self.grid, copy)
 
   def Pieces(self) -> Iterator[arrays.Piece]:
     """Yields the parts that this process has to save. No two processes yield the same."""

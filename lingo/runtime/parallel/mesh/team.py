@@ -19,7 +19,7 @@ from lingo.runtime.step.gradients import Mean
 
 _POLL_SECONDS = 0.5
 _DEAD_SECONDS = 10
-_ENTERED, _VERDICT, _FINE = 'lingo/entered', 'lingo/verdict', 'fine'
+_ENTERED, _STALLED, _NONE = 'lingo/entered', 'lingo/stalled', 'none'
 
 
 class MeshTeam(cluster.Peers):
@@ -42,7 +42,7 @@ class MeshTeam(cluster.Peers):
     jax_internals.Serve(address, self.count)
     self._chief = jax_internals.Store(wires.Relayed(job.chief), self.index)
     self._chief.Set(f'{_ENTERED}/{self.index}', '0')
-    self._chief.Set(_VERDICT, _FINE)
+    self._chief.Set(_STALLED, _NONE)
     self._next = (self.index + 1) % self.count
     addresses = self.Gather(address)
     self._watched = {addresses[0], addresses[self._next]} - {address}
@@ -132,7 +132,7 @@ class MeshTeam(cluster.Peers):
       is_well = all(wires.Answers(address, _POLL_SECONDS) for address in self._watched)
       silent = 0 if is_well else silent + 1
       if silent * 2 * _POLL_SECONDS >= _DEAD_SECONDS and not done.is_set():
-        self._Abandon(cluster.DIED)
+        cluster.Abandon(self._Describe(cluster.DIED))
 
   def _WatchForStalls(self, stall_seconds: float, done: threading.Event) -> None:
     """It blocks for ever if the chief is gone."""
@@ -141,25 +141,15 @@ class MeshTeam(cluster.Peers):
       entered, is_timed = self._entered, self._is_waiting and not self._untimed
       self._chief.Set(f'{_ENTERED}/{self.index}', str(entered))
       theirs = self._chief.Get(f'{_ENTERED}/{self._next}', _POLL_SECONDS)
-      verdict = self._chief.Get(_VERDICT, _POLL_SECONDS)
+      stalled = self._chief.Get(_STALLED, _POLL_SECONDS)
       is_behind = is_timed and theirs and before == entered > int(theirs)
       behind, before = behind + 1 if is_behind else 0, entered
       if behind >= math.ceil(stall_seconds / _POLL_SECONDS):
-        self._Abandon(cluster.Stalled(stall_seconds))
-      if verdict and verdict != _FINE and not done.is_set():
-        self._Abandon(verdict)
-
-  def _Abandon(self, what: str) -> None:
-    """Tells the others why, if the chief is there to take the message."""
-    telling = threading.Thread(target=self._Tell, args=(what,), daemon=True)
-    telling.start()
-    telling.join(_POLL_SECONDS)
-    time.sleep(2 * _POLL_SECONDS * self.is_chief)
-    cluster.Abandon(self._Describe(what))
-
-  def _Tell(self, what: str) -> None:
-    with contextlib.suppress(RuntimeError):
-      self._chief.Set(_VERDICT, what)
+        self._chief.Set(_STALLED, stalled := str(self._next))
+      # The one that has stalled stays, which is how the launcher knows it.
+      if stalled not in (None, _NONE, str(self.index)) and not done.is_set():
+        time.sleep(2 * _POLL_SECONDS)  # For the others to read that too.
+        cluster.Abandon(self._Describe(cluster.Stalled(stall_seconds)))
 
   def _IsLoss(self, error: BaseException) -> bool:
     return jax_internals.IsFailedCollective(error)
