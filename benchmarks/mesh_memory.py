@@ -1,8 +1,8 @@
 """Four processes train, are killed, resume and evaluate a model that fits in none.
 
-The state is at least twice the cap on each process's resident memory. A process that goes
-over the cap is killed, as a container's would be, and the benchmark fails. A peak is the
-kernel's own high-water mark. It needs 16 GB of memory, and 20 GB of disk. Linux only.
+The state is at least twice the cap on each process's resident memory. A job fails if a
+peak, by the kernel's high-water mark, is over the cap; far over it, the process is killed.
+It needs 16 GB of memory, and 20 GB of disk. Linux only.
 """
 
 import argparse
@@ -53,8 +53,11 @@ def _Peak(pid: int) -> int:
 
 def _Job(
   name: str, arguments: list[str], cap: int, kills: Callable[[], bool] = bool
-) -> None:
-  """Runs a command in every process, and kills the last of them once `kills()`."""
+) -> int:
+  """Runs a command in every process, and kills the last of them once `kills()`.
+
+  Returns the highest peak.
+  """
   held = [socket.create_server(('127.0.0.1', 0)) for _ in range(_PROCESSES)]
   cluster = {'worker': [f'127.0.0.1:{server.getsockname()[1]}' for server in held]}
   for server in held:
@@ -69,7 +72,7 @@ def _Job(
   try:
     while running:
       for i, process in list(running.items()):
-        is_over = _Peak(process.pid) > cap
+        is_over = _Peak(process.pid) > 1.15 * cap
         if is_over or (i == _PROCESSES - 1 and kills()):
           os.kill(process.pid, signal.SIGKILL)
         pid, status, usage = os.wait4(process.pid, os.WNOHANG)
@@ -84,8 +87,9 @@ def _Job(
   report['seconds'] = round(time.monotonic() - start)
   print(json.dumps({'job': name} | report), flush=True)
   killed = [*[os.EX_TEMPFAIL] * (_PROCESSES - 1), -signal.SIGKILL]
-  if max(peaks) > cap or statuses != (killed if kills() else [0] * _PROCESSES):
-    raise SystemExit(f'The job {name!r} has failed, or gone over the cap.')
+  if statuses != (killed if kills() else [0] * _PROCESSES):
+    raise SystemExit(f'The job {name!r} has failed.')
+  return max(peaks)
 
 
 def Main() -> None:
@@ -108,10 +112,15 @@ def Main() -> None:
     corpus.Write(folder)
     (folder / 'dev.txt').write_text((folder / 'train.txt').read_text()[:100])
     logdir, saved = f'--logdir={folder}/run', folder / 'run/train/checkpoint'
-    first = ['train', logdir, f'--datadir={folder}', '--max_steps=2', *flags]
-    _Job('train, evaluate, save, and be killed', first, cap, saved.exists)
-    _Job('resume, evaluate and save', ['train', logdir], cap)
-    _Job('lingo eval', ['eval', logdir], cap)
+    first = ['train', logdir, f'--datadir={folder}', '--max_steps=3', *flags]
+    rarely = [f'--set=task.{x}interval_steps=3' for x in ('eval.', 'train.save_')]
+    peak = max(
+      _Job('train, evaluate, save, and be killed', first, cap, saved.exists),
+      _Job('resume, train, evaluate and save', ['train', logdir, *rarely], cap),
+      _Job('lingo eval', ['eval', logdir], cap),
+    )
+  if peak > cap:
+    raise SystemExit('A process has gone over the cap.')
 
 
 if __name__ == '__main__':

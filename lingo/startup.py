@@ -31,6 +31,12 @@ def TuneAllocator() -> None:
     mallopt(_M_ARENA_MAX, 1)
 
 
+def ReleaseMemory() -> None:
+  """Has glibc give back what is free, as after a compilation."""
+  with contextlib.suppress(OSError, AttributeError, TypeError):
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 def ChooseKernels() -> None:
   """Turns on oneDNN's ops, which TensorFlow leaves off on some x86 processors."""
   if platform.machine() == 'x86_64':

@@ -83,6 +83,7 @@ class Program:
         function = self._Cut(lacking, ends)
       self.needs_host = bool(lacking)
       self.text = _Lowered(function, self._taken)
+      startup.ReleaseMemory()
       known = cutting.Bind(self._inputs, [*held, *fed])
       self.arguments = [grid.Spec(x, _SplitsOf(known.get(x.name))) for x in self._taken]
       self.outputs = [
@@ -98,6 +99,7 @@ class Program:
           len(held) * donates,
           os.environ.get('TF_DETERMINISTIC_OPS') != '0',
         )
+    startup.ReleaseMemory()
 
   def _Trace(self, fn: Function, args: list[Any]) -> tuple[Any, list[Any], list[Any]]:
     found: list[Any] = []
