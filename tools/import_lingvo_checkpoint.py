@@ -13,6 +13,8 @@ from typing import Any
 from lingo import errors, fs, startup
 
 _AVERAGE = '/ExponentialMovingAverage'
+# A weight's name. Those left out are a GradNormTracker's, and so the learner's state.
+_WEIGHT = re.compile(r'.*/(?!log_mean(_squared)?/|total_(weight|rejections)/)[^/]+/var')
 
 _log = logging.getLogger('lingo.tools')
 
@@ -57,7 +59,7 @@ def _Match(weights: Mapping[str, Any], args: argparse.Namespace) -> dict[str, An
 
   prefix = _Prefix(args.checkpoint)
   specs = arrays.OpenBundle(prefix)
-  if not (saved := [name for name in specs if name.endswith('/var')]):
+  if not (saved := [name for name in specs if _WEIGHT.fullmatch(name)]):
     raise errors.DataError(
       f"{prefix} has no variable named like 'task/layer/w/var'. Lingvo writes such names "
       'with tf.train.Saver, but not in its object-based ckpt_V2 format.'

@@ -10,6 +10,7 @@ from lingo.compat import cluster_factory
 from lingo.config import params as params_lib
 
 _UNNEEDED = 'Accepted for ported code. lingo does not need it.'
+_REFUSED = 'Accepted for ported code. lingo supports only its default.'
 
 
 class Adapter(abc.ABC):
@@ -32,6 +33,26 @@ def DefineUnneeded(p: config.Params, defaults: Mapping[str, Any]) -> None:
   for name, default in defaults.items():
     if name not in p:
       p.Define(name, default, _UNNEEDED)
+
+
+def DefineRefused(p: config.Params, **defaults: Any) -> None:
+  for name, default in defaults.items():
+    p.Define(name, default, _REFUSED)
+
+
+def RequireDefaults(p: config.Params) -> None:
+  """Raises an error for the first field from `DefineRefused` that has been set."""
+  for name, field in params_lib.FieldsOf(p).items():
+    if field.help == _REFUSED:
+      Require(p.cls.__name__, name, field.value, field.default)
+
+
+def Require(owner: str, name: str, value: Any, *supported: Any) -> None:
+  if value not in supported:
+    raise errors.ConfigError(
+      f"lingo's {owner} does not support {name}={value!r}. It supports "
+      f'{", ".join(map(repr, supported))}.'
+    )
 
 
 def NoteUnneeded(p: config.Params) -> None:

@@ -65,7 +65,7 @@ class Base(builder.Builder):
   def __init__(self, params: LayerParams) -> None:
     super().__init__(params)
     p = self.params
-    fields.Refuse(p)
+    _adapting.RequireDefaults(p)
     choices: dict[str, list[Any]] = {
       'attention_num_memory_heads': [None, 1, p.attention_num_heads],
       'relative_attention_type': [None, 'bias', 'bias_shared'],

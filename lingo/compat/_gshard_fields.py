@@ -1,14 +1,12 @@
 """The fields of `gshard_builder` that lingo accepts and does not act on."""
 
 import copy
+import functools
 from collections.abc import Mapping
 from typing import Any
 
-from lingo import config, errors
+from lingo import config
 from lingo.compat import _adapting
-from lingo.config import params as params_lib
-
-_REFUSED = 'Accepted for ported code. lingo supports only its default.'
 
 # Each class has those that leave the maths alone, and then those that would change it.
 MOE_BUILDER = (
@@ -102,20 +100,7 @@ def Define(
   p: config.Params, unneeded: Mapping[str, Any], refused: Mapping[str, Any]
 ) -> None:
   _adapting.DefineUnneeded(p, copy.deepcopy(unneeded))
-  for name, default in refused.items():
-    p.Define(name, default, _REFUSED)
+  _adapting.DefineRefused(p, **refused)
 
 
-def Refuse(p: config.Params) -> None:
-  """Raises an error for the first unsupported field that is set."""
-  for name, field in params_lib.FieldsOf(p).items():
-    if field.help == _REFUSED:
-      Require(name, field.value, field.default)
-
-
-def Require(name: str, value: Any, *supported: Any) -> None:
-  if value not in supported:
-    raise errors.ConfigError(
-      f"lingo's gshard_builder does not support {name}={value!r}. It supports "
-      f'{", ".join(map(repr, supported))}.'
-    )
+Require = functools.partial(_adapting.Require, 'gshard_builder')

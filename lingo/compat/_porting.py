@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lingo import compat, config, errors
-from lingo.compat import _hooks, _refusals
+from lingo.compat import _hooks, _refusals, on_use
 
 _MOVED = {
   'lingvo.compat': 'lingo.compat.tf',
@@ -21,6 +21,7 @@ _MOVED = {
   'lingvo.tools.audio_lib': 'lingo.compat.audio_lib',
   'lingvo.core': 'lingo.compat',
 }
+_ON_USE = {name: f'lingo.compat.on_use.{name}' for name in on_use.__all__}
 _UNKNOWN = object()
 
 
@@ -104,6 +105,8 @@ class File:
     return '; '.join(statements) if has_changed else None
 
   def _NewName(self, old: str, bound: str, line: int) -> str:
+    if old in _ON_USE:
+      return _ON_USE[old]
     moved = next((m for m in _MOVED if f'{old}.'.startswith(f'{m}.')), None)
     own = self._tree and self._tree.Renamed(old.removesuffix('.*'))
     if not (moved or own):

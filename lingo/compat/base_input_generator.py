@@ -12,6 +12,7 @@ from lingo.core import context
 from lingo.data import base_input
 
 __all__ = [
+  'DEFAULT_TOKENIZER_KEY',
   'BaseInputGenerator',
   'BaseInputGeneratorFromFiles',
   'BaseSequenceInputGenerator',
@@ -19,6 +20,7 @@ __all__ = [
 ]
 __getattr__ = _refusals.ForModule(__name__, __all__)
 
+DEFAULT_TOKENIZER_KEY = 'default'
 _UNNEEDED = {
   'use_per_host_infeed': False,
   'use_per_core_infeed': False,

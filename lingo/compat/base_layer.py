@@ -1,5 +1,6 @@
 """`lingvo.core.base_layer`."""
 
+import re
 from typing import Any
 
 from lingo import config, core
@@ -41,6 +42,7 @@ class BaseLayer(
 
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
+    _adapting.RequireDefaults(self.params)
     _adapting.NoteUnneeded(self.params)
 
   @staticmethod
@@ -49,6 +51,13 @@ class BaseLayer(
 
   def _child_variable_scope_override(self) -> dict[str, list[str]]:
     return getattr(self.params, 'child_variable_scope_override', {})
+
+  def _SharedName(self, weight: core.Weight) -> str | None:
+    """A child in a `tf.variable_scope` with `reuse` shares its weights by their names."""
+    child = re.split(r'[.[]', weight.path.removeprefix(self.path).lstrip('.'))[0]
+    scopes = self._child_variable_scope_override().get(child, ())
+    is_reused = any(getattr(scope, 'is_reused', False) for scope in scopes)
+    return weight.name if is_reused else super()._SharedName(weight)
 
   def __call__(self, *args: Any, **kwargs: Any) -> Any:
     return self.FPropDefaultTheta(*args, **kwargs)

@@ -64,7 +64,6 @@ class UniTransformer(base_model.BaseTask):
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
     p = self.params
-    fields.Refuse(p)
     for name in 'builder', 'vocab_size', 'num_transformer_layers':
       if not p.Get(name):
         raise errors.ConfigError(f'UniTransformer needs its {name} set.')

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from lingo import config, core, errors, optim
 from lingo.compat import _adapting, _refusals
+from lingo.compat._sharded_adafactor import XLAShardingAdafactor
 from lingo.optim import (
   SGD,
   Adagrad,
@@ -25,6 +26,7 @@ __all__ = [
   'DistributedShampoo',
   'Momentum',
   'RMSProp',
+  'XLAShardingAdafactor',
 ]
 __getattr__ = _refusals.ForModule(__name__, __all__)
 

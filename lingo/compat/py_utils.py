@@ -77,6 +77,7 @@ __all__ = [
   'GetShape',
   'GetSize',
   'GetSoftmaxProbsBySeqIndices',
+  'GetTpuSummaryTensors',
   'GlobalStepContext',
   'HasAtLeastRank',
   'HasRank',
@@ -251,6 +252,11 @@ def use_tpu() -> bool:
 def IsEagerMode() -> bool:
   """False: a layer's code is traced, as in Lingvo's graph mode."""
   return False
+
+
+def GetTpuSummaryTensors() -> dict[str, Any]:
+  """Nothing: what layers give to `AddMetric` joins the task's metrics by itself."""
+  return {}
 
 
 def RunOnTpuHost(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as _tf
+from absl import flags as _flags
 
 from lingo import core as _core
 from lingo.compat import summary_utils as _summary_utils
@@ -83,7 +84,22 @@ def _Dropout(
   return _tf.where(is_kept, x / _tf.cast(1 - rate, x.dtype), _tf.zeros([], x.dtype))
 
 
+class _VariableScope(_V1.variable_scope):
+  """TensorFlow's, which `_child_variable_scope_override` can also return."""
+
+  def __init__(self, name_or_scope: Any, *args: Any, **kwargs: Any) -> None:
+    super().__init__(name_or_scope, *args, **kwargs)
+    self._text, self.is_reused = str(name_or_scope), bool(kwargs.get('reuse'))
+
+  def __str__(self) -> str:
+    return self._text
+
+
+# No command parses the flags that ported modules define, so they keep their defaults.
+_flags.FLAGS.mark_as_parsed()
+
 _OWN = {
+  'variable_scope': _VariableScope,
   'nn.dropout': _Keyed(_tf.nn.dropout, _Dropout),
   **{
     f'random.{name}': _Keyed(

@@ -193,13 +193,17 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
       is_table=weights.TABLE in var_params.collections,
       axes=var_params.axes and tuple(var_params.axes),
     )
-    if var_params.shared_name:
-      weight = self._site.build.shared.setdefault(var_params.shared_name, weight)
+    if shared_name := var_params.shared_name or self._SharedName(weight):
+      weight = self._site.build.shared.setdefault(shared_name, weight)
       if weight.shape != shape:
         raise errors.ConfigError(
           f'{path} {shape} cannot share {weight.path}, of shape {weight.shape}.'
         )
     self._weights[name] = weight
+
+  def _SharedName(self, weight: weights.Weight) -> str | None:
+    """New weights at or below this layer that get the same name here are one weight."""
+    return self.parent._SharedName(weight) if self.parent else None
 
   def AliasVariable(self, name: str, target: str) -> None:
     """Makes `theta.<name>` the weight at the path `target`, which may be built later.
@@ -227,7 +231,7 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
     if (
       outer := self._child_variable_scope_override().get(key.partition('[')[0])
     ) is not None:
-      scope = '/'.join(filter(None, [self._site.scope, *outer]))
+      scope = '/'.join(filter(None, [self._site.scope, *map(str, outer)]))
     site = building.Site(
       self._site.build, self, path, scope, named, self._site.rewrites
     )

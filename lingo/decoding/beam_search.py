@@ -40,6 +40,13 @@ def LengthPenalty(length: Any, alpha: Any) -> tf.Tensor:
   return ((5 + tf.cast(length, tf.float32)) / 6) ** alpha
 
 
+def BestChildren(scores: tf.Tensor, count: Any) -> tuple[tf.Tensor, ...]:
+  """Returns the best of `[B, K, children]`: their scores, parents and places, `[B, count]`."""
+  batch, _, children = core.GetShape(scores)
+  best, chosen = tf.math.top_k(tf.reshape(scores, [batch, -1]), count)
+  return best, chosen // children, chosen % children
+
+
 def BeamSearch(
   step_fn: StepFn,
   state: Any,
@@ -139,9 +146,8 @@ def _Advance(
   totals = beam.log_probs[..., None] + tf.where(only_ends, only_gain, gains)
   tokens = tf.where(only_ends, eos_id, tokens)
   keeps_place = finished & (totals > _IMPOSSIBLE / 2)
-  ranks = tf.reshape(tf.where(keeps_place, 1.0, totals), [batch, -1])
-  chosen = tf.math.top_k(ranks, width).indices
-  parents = chosen // children
+  _, parents, places = BestChildren(tf.where(keeps_place, 1.0, totals), width)
+  chosen = parents * children + places
 
   def Of(x: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
     return tf.gather(x, places, batch_dims=1)

@@ -41,7 +41,12 @@ from lingo.layers.positions import (
   RotaryPositionalEmbeddingLayer,
 )
 from lingo.layers.projection import FCLayer, FeedForwardNet, ProjectionLayer
-from lingo.layers.recurrent import FRNN, LSTMCellSimple
+from lingo.layers.recurrent import (
+  FRNN,
+  BidirectionalFRNN,
+  LayerNormalizedLSTMCellSimple,
+  LSTMCellSimple,
+)
 from lingo.layers.sliced import (
   SlicedEmbeddingLayer,
   SlicedProjectionLayer,
@@ -53,6 +58,7 @@ __all__ = [
   'FRNN',
   'BatchNormLayer',
   'BiasLayer',
+  'BidirectionalFRNN',
   'Builder',
   'ConformerLayer',
   'Conv2DLayer',
@@ -72,6 +78,7 @@ __all__ = [
   'LConvLayer',
   'LSTMCellSimple',
   'LayerNorm',
+  'LayerNormalizedLSTMCellSimple',
   'LearnedPositionalEmbeddingLayer',
   'LoraMultiHeadedProjectionLayer',
   'LoraProjectionLayer',

@@ -1,14 +1,12 @@
-"""The LSTM cell, and the layer that runs a cell over time. Time is the first axis."""
+"""LSTM cells, and the layers that run a cell over time. Time is the first axis."""
 
-import collections
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from lingo import config, core, errors
-from lingo.core import NestedMap, context, ops
-from lingo.core.side_outputs import SideKey, SideOutputs
+from lingo.core import NestedMap, kernels, ops
+from lingo.layers import scan
 
 
 class LSTMCellSimple(core.BaseLayer):
@@ -27,6 +25,8 @@ class LSTMCellSimple(core.BaseLayer):
     p.Define('output_nonlinearity', True, 'Whether `m` reads tanh(c), not c.')
     p.Define('enable_lstm_bias', True, 'Whether the gates have a learned bias.')
     p.Define('zo_prob', 0.0, 'Zoneout: the chance that a unit keeps its old value.')
+    p.Define('couple_input_forget_gates', False, 'Whether those two gates sum to 1.')
+    p.Define('bias_init', core.WeightInit.Constant(0.0), 'The WeightInit of the bias.')
     return p
 
   def __init__(self, params: config.InstantiableParams) -> None:
@@ -37,14 +37,14 @@ class LSTMCellSimple(core.BaseLayer):
       )
     self.output_size = params.num_output_nodes
     self.hidden_size = params.num_hidden_nodes or params.num_output_nodes
+    self.num_gates = 3 if params.couple_input_forget_gates else 4
 
   def _CreateLayerVariables(self) -> None:
     p = self.params
-    shape = [p.num_input_nodes + self.output_size, 4 * self.hidden_size]
+    shape = [p.num_input_nodes + self.output_size, self.num_gates * self.hidden_size]
     self.CreateVariable('wm', core.WeightParams(shape, p.params_init, p.dtype))
     if p.enable_lstm_bias:
-      zero = core.WeightInit.Constant(0.0)
-      self.CreateVariable('b', core.WeightParams(shape[1:], zero, p.dtype))
+      self.CreateVariable('b', core.WeightParams(shape[1:], p.bias_init, p.dtype))
     if p.num_hidden_nodes:
       shape = [self.hidden_size, self.output_size]
       self.CreateVariable('w_proj', core.WeightParams(shape, p.params_init, p.dtype))
@@ -64,22 +64,29 @@ class LSTMCellSimple(core.BaseLayer):
   ) -> tuple[NestedMap, NestedMap]:
     """Takes `act`, a list of `[B, ·]`, and `padding [B, 1]`; returns the next state."""
     p = self.params
-    joined = tf.concat(ops.Operands('matmul', *inputs.act, state0.m), 1)
-    gates = ops.MatMul(joined, theta.wm)
-    if p.enable_lstm_bias:
-      gates = ops.Add(gates, theta.b)
     # The cell sums over many steps, so it keeps the state's dtype.
-    g, i, f, o = tf.split(tf.cast(gates, state0.c.dtype), 4, axis=1)
-    c = tf.sigmoid(f + p.forget_gate_bias) * state0.c + tf.sigmoid(i) * tf.tanh(g)
+    gates = self._Gates(theta, self._Mix(theta, state0, inputs), state0.c.dtype)
+    g, *i, f, o = tf.split(gates, self.num_gates, axis=-1)
+    keep = tf.sigmoid(f + p.forget_gate_bias)
+    c = keep * state0.c + (tf.sigmoid(i[0]) if i else 1 - keep) * tf.tanh(g)
     if p.cell_value_cap is not None:
       c = tf.clip_by_value(c, -p.cell_value_cap, p.cell_value_cap)
     m = tf.sigmoid(o) * (tf.tanh(c) if p.output_nonlinearity else c)
     if p.num_hidden_nodes:
       m = tf.cast(ops.MatMul(m, theta.w_proj), state0.m.dtype)
     state1 = NestedMap(m=self._ZoneOut(state0.m, m), c=self._ZoneOut(state0.c, c))
+    padding = tf.reshape(inputs.padding, [-1] + [1] * ((c.shape.rank or 2) - 1))
     for name in ('m', 'c'):
-      state1[name] = core.ApplyPadding(inputs.padding, state1[name], state0[name])
+      state1[name] = core.ApplyPadding(padding, state1[name], state0[name])
     return state1, NestedMap()
+
+  def _Mix(self, theta: NestedMap, state0: NestedMap, inputs: NestedMap) -> tf.Tensor:
+    joined = tf.concat(ops.Operands('matmul', *inputs.act, state0.m), 1)
+    return ops.MatMul(joined, theta.wm)
+
+  def _Gates(self, theta: NestedMap, mixed: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    has_bias = self.params.enable_lstm_bias
+    return tf.cast(ops.Add(mixed, theta.b) if has_bias else mixed, dtype)
 
   def _ZoneOut(self, old: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
     rate = self.params.zo_prob
@@ -88,6 +95,29 @@ class LSTMCellSimple(core.BaseLayer):
     if self.do_eval:
       return rate * old + (1 - rate) * new
     return tf.where(core.KeepMask(core.GetShape(new), 1 - rate), new, old)
+
+
+class LayerNormalizedLSTMCellSimple(LSTMCellSimple):
+  """Normalises each gate before its bias is added."""
+
+  MIXES_DTYPES = True
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('layer_norm_epsilon', 1e-8, 'Added to the variance.')
+    return p
+
+  def _CreateLayerVariables(self) -> None:
+    super()._CreateLayerVariables()
+    size, one = self.num_gates * self.hidden_size, core.WeightInit.Constant(1.0)
+    self.CreateVariable('ln_scale', core.WeightParams([size], one, self.params.dtype))
+
+  def _Gates(self, theta: NestedMap, mixed: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    x, scale = ops.Operands('norm', mixed, theta.ln_scale)
+    x = tf.reshape(x, [-1, self.hidden_size])
+    x = kernels.Normalize(x, self.params.layer_norm_epsilon, center=True)
+    return super()._Gates(theta, tf.reshape(x, [-1, scale.shape[0]]) * scale, dtype)
 
 
 class FRNN(core.BaseLayer):
@@ -136,64 +166,53 @@ class FRNN(core.BaseLayer):
       is_new = tf.not_equal(ids, tf.concat([ids[:1], ids[:-1]], 0))
       steps.is_first = is_new & ~tf.cast(steps.padding, tf.bool)
 
-    def Step(state: NestedMap, now: NestedMap) -> tuple[NestedMap, tf.Tensor]:
+    def Step(state: NestedMap, now: NestedMap) -> NestedMap:
       if p.packed_input:
         is_first = now.pop('is_first')
+        now.reset_mask = tf.cast(~is_first, now.padding.dtype)
         state = tf.nest.map_structure(
           lambda a, b: tf.where(is_first, a, b), first, state
         )
-      state, _ = self.cell.FProp(theta.cell, state, now)
-      state = tf.nest.map_structure(_Like, state, first)
-      return state, self.cell.GetOutput(state)
+      return self.cell.FProp(theta.cell, state, now)[0]
 
-    state, outputs = _Scan(Step, first, steps, self.cell.GetOutput(first))
+    state, outputs = scan.Scan(Step, first, steps, self.cell.GetOutput)
     return Ordered(outputs), state
 
 
-def _Like(x: tf.Tensor, model: tf.Tensor) -> tf.Tensor:
-  """A loop's variables keep their dtype and static shape."""
-  return tf.ensure_shape(tf.cast(x, model.dtype), model.shape)
+class BidirectionalFRNN(core.BaseLayer):
+  """Runs one cell forward and one backward over `[T, B, D]`, and joins their outputs."""
 
+  MIXES_DTYPES = True
+  UNNAMED = True
 
-def _Scan(
-  step: Callable[[NestedMap, NestedMap], tuple[NestedMap, tf.Tensor]],
-  state: NestedMap,
-  sequences: NestedMap,
-  output_like: tf.Tensor,
-) -> tuple[NestedMap, tf.Tensor]:
-  """Loops over time. Each step has its own random key, and side outputs add up."""
-  outer = context.Current()
-  assert outer.key is not None
-  key = outer.key
-  time = core.GetShape(sequences.padding)[0]
-  # Slicing inside the loop would cost a whole sequence of zeros in each gradient step.
-  readers = sequences.Transform(
-    lambda x: tf.TensorArray(x.dtype, time, element_shape=x.shape[1:]).unstack(x)
-  )
-  side_keys: list[SideKey] = []
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('fwd', LSTMCellSimple.Params(), 'The cell that runs forward.')
+    p.Define('bak', LSTMCellSimple.Params(), 'The cell that runs backward.')
+    p.Define('rnn', FRNN.Params(), 'What runs each.')
+    p.Define('packed_input', False, 'Whether each segment starts afresh.')
+    return p
 
-  def Body(t: tf.Tensor, state: NestedMap, outputs: Any, pairs: Any) -> tuple[Any, ...]:
-    side = SideOutputs()
-    with context.Changed(key=key.FoldIndex(t), side=side, counts=collections.Counter()):
-      state, output = step(state, readers.Transform(lambda reader: reader.read(t)))
-    if side.updates:
-      raise errors.ConfigError(
-        f'A cell cannot update {next(iter(side.updates))} at every time step. '
-        'Use layer norm in it, not batch norm.'
+  def __init__(self, params: config.InstantiableParams) -> None:
+    super().__init__(params)
+    p = self.params
+    for name in 'fwd', 'bak':
+      cell = p.Get(name).Copy()
+      rnn = p.rnn.Copy().Set(cell=cell.Set(name=cell.name or name))
+      self.CreateChild(
+        f'{name}_rnn', rnn.Set(reverse=name == 'bak', packed_input=p.packed_input)
       )
-    side_keys[:] = side.entries
-    stacked = tf.stack([tf.zeros([2]), *map(tf.stack, side.entries.values())])
-    return t + 1, state, outputs.write(t, output), pairs.write(t, stacked)
 
-  outputs = tf.TensorArray(output_like.dtype, time, element_shape=output_like.shape)
-  _, state, outputs, pairs = tf.while_loop(
-    lambda t, *_: t < time,
-    Body,
-    (tf.constant(0), state, outputs, tf.TensorArray(tf.float32, time)),
-    maximum_iterations=time,
-  )
-  if side_keys:
-    totals = tf.reduce_sum(pairs.stack(), 0)
-    for i, (kind, path, name) in enumerate(side_keys, 1):
-      context.Emit(kind, name, (totals[i, 0], totals[i, 1]), path)
-  return state, outputs.stack()
+  def FProp(
+    self,
+    theta: NestedMap,
+    inputs: tf.Tensor,
+    paddings: tf.Tensor,
+    segment_id: tf.Tensor | None = None,
+  ) -> tf.Tensor:
+    halves = [
+      self.children[name].FProp(theta[name], inputs, paddings, None, segment_id)[0]
+      for name in ('fwd_rnn', 'bak_rnn')
+    ]
+    return tf.concat(halves, -1)

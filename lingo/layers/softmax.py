@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from lingo import config, core, errors
 from lingo.core import kernels, ops
+from lingo.layers import embedding
 
 
 class SimpleFullSoftmax(core.BaseLayer):
@@ -25,6 +26,12 @@ class SimpleFullSoftmax(core.BaseLayer):
     p.Define(
       'tied_to', '', 'The path of a `[classes, input_dim]` weight to use: `emb.wm`.'
     )
+    p.Define(
+      'num_sampled',
+      0,
+      'If set, training scores a label against so many classes, drawn as if ids were '
+      'sorted by frequency. It then gives no logits, and -1 for the likeliest class.',
+    )
     return p
 
   def _CreateLayerVariables(self) -> None:
@@ -33,36 +40,45 @@ class SimpleFullSoftmax(core.BaseLayer):
       raise errors.ConfigError(
         f'num_shards, {p.num_shards}, must divide num_classes, {p.num_classes}.'
       )
+    if not 0 <= p.num_sampled <= p.num_classes or (p.num_sampled and p.label_smoothing):
+      raise errors.ConfigError(
+        f'num_sampled, {p.num_sampled}, must be from 0 to num_classes, and does not '
+        'combine with label_smoothing.'
+      )
     if p.tied_to:
       self.AliasVariable('wm', p.tied_to)
     size, zero = p.num_classes // p.num_shards, core.WeightInit.Constant(0.0)
     for i in range(p.num_shards):
       if not p.tied_to:
+        order = -1 if self.wm_transposed else 1
+        shape, axes = [p.input_dim, size][::order], (None, 'vocab')[::order]
         weight = core.WeightParams(
-          [p.input_dim, size],
-          p.params_init,
-          p.dtype,
-          [core.TABLE],
-          axes=(None, 'vocab'),
+          shape, p.params_init, p.dtype, [core.TABLE], axes=axes
         )
         self.CreateVariable(f'weight_{i}', weight)
       if p.use_bias:
         bias = core.WeightParams([size], zero, p.dtype, axes=('vocab',))
         self.CreateVariable(f'bias_{i}', bias)
 
+  @property
+  def wm_transposed(self) -> bool:
+    """Whether the weights have a row for each class."""
+    return bool(self.params.tied_to or self.params.num_sampled)
+
+  def _Joined(self, theta: core.NestedMap, name: str) -> tf.Tensor:
+    if name == 'weight' and self.params.tied_to:
+      return theta.wm
+    shards = [theta[f'{name}_{i}'] for i in range(self.params.num_shards)]
+    return tf.concat(shards, 0 if self.wm_transposed else -1)
+
   def Logits(self, theta: core.NestedMap, inputs: tf.Tensor) -> tf.Tensor:
     """Returns `[..., num_classes]`, in at least float32."""
     p = self.params
-
-    def Joined(name: str) -> tf.Tensor:
-      return tf.concat([theta[f'{name}_{i}'] for i in range(p.num_shards)], -1)
-
     inputs = inputs[0] if isinstance(inputs, list) else inputs
-    weight = theta.wm if p.tied_to else Joined('weight')
-    logits = ops.MatMul(inputs, weight, transpose_b=bool(p.tied_to))
+    logits = ops.MatMul(inputs, self._Joined(theta, 'weight'), self.wm_transposed)
     (logits,) = ops.Operands('loss', logits)
     if p.use_bias:
-      logits += tf.cast(Joined('bias'), logits.dtype)
+      logits += tf.cast(self._Joined(theta, 'bias'), logits.dtype)
     if p.logits_abs_max is not None:
       logits = tf.clip_by_value(logits, -p.logits_abs_max, p.logits_abs_max)
     return logits
@@ -118,6 +134,11 @@ class SimpleFullSoftmax(core.BaseLayer):
   ) -> core.NestedMap:
     """Scores `[rows, input_dim]` against ids `[rows]` or probabilities."""
     p = self.params
+    if p.num_sampled and labels.shape.rank == 1 and not self.do_eval:
+      return core.NestedMap(
+        per_example_argmax=-tf.ones_like(labels),
+        per_example_xent=self._SampledLoss(theta, inputs, labels),
+      )
     logits = self.Logits(theta, inputs)
     smoothing = 0.0 if self.do_eval else p.label_smoothing
     log_probs, xent = self._Loss(logits, labels, smoothing)
@@ -127,6 +148,29 @@ class SimpleFullSoftmax(core.BaseLayer):
       per_example_argmax=tf.argmax(logits, -1, tf.int32),
       per_example_xent=xent,
     )
+
+  def _SampledLoss(
+    self, theta: core.NestedMap, inputs: tf.Tensor, labels: tf.Tensor
+  ) -> tf.Tensor:
+    """The loss of `tf.nn.sampled_softmax_loss`, with draws that follow from the step.
+
+    Classes arrive at log-uniform rates, and the first `num_sampled` make the sample.
+    """
+    p = self.params
+    ranks = tf.range(1, p.num_classes + 1, dtype=tf.float32)
+    rates = tf.math.log1p(1 / ranks)
+    uniform = core.RandomUniform([p.num_classes], per_example=False)
+    early, drawn = tf.math.top_k(tf.math.log1p(-uniform) / rates, p.num_sampled)
+    offsets = -tf.math.log(-tf.math.expm1(rates * early[-1]))
+    if p.use_bias:
+      offsets += tf.cast(self._Joined(theta, 'bias'), tf.float32)
+    table = self._Joined(theta, 'weight')
+    own = ops.Einsum('rd,rd->r', inputs, embedding.LookUp(table, labels))
+    own = tf.cast(own, tf.float32) + tf.gather(offsets, labels)
+    others = ops.MatMul(inputs, tf.gather(table, drawn), transpose_b=True)
+    others = tf.cast(others, tf.float32) + tf.gather(offsets, drawn)
+    others = tf.where(tf.equal(labels[:, None], drawn), -1e30, others)
+    return tf.reduce_logsumexp(tf.concat([own[:, None], others], 1), 1) - own
 
   def _Loss(
     self, logits: tf.Tensor, labels: tf.Tensor, smoothing: float

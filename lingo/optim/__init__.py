@@ -11,6 +11,7 @@ from lingo.optim.composite import CompositeOptimizer
 from lingo.optim.elementwise import SGD, Adagrad, Adam, AdamW, Momentum, RMSProp
 from lingo.optim.learner import Learner, UpdateResult
 from lingo.optim.muon import Muon
+from lingo.optim.norm_tracker import GradNormTracker
 from lingo.optim.partition import PartitionConfig, TensorPartitioner
 from lingo.optim.schedules import (
   BaseSchedule,
@@ -46,6 +47,7 @@ __all__ = [
   'CycleSchedule',
   'DistributedShampoo',
   'ExponentialSchedule',
+  'GradNormTracker',
   'Learner',
   'LinearRampupCosineSchedule',
   'LinearRampupExponentialDecay',

@@ -10,7 +10,7 @@ import tensorflow as tf
 from lingo import core
 from lingo.config import Configurable, InstantiableParams
 from lingo.errors import ConfigError, Suggest
-from lingo.optim import base, elementwise, schedules, variables
+from lingo.optim import base, elementwise, norm_tracker, schedules, variables
 from lingo.optim.base import Tensors
 
 MASTER = 'master'  # The slot of a 16-bit weight's float32 copy.
@@ -98,6 +98,7 @@ class Learner(Configurable):
     p.Define('clip_gradient_norm_to_value', 0.0, 'If set, caps the global norm.')
     p.Define('clip_gradient_single_norm_to_value', 0.0, 'If set, caps each norm.')
     p.Define('grad_norm_to_clip_to_zero', 0.0, 'If set, zeroes gradients of this norm.')
+    p.Define('grad_norm_tracker', None, 'If set, a GradNormTracker zeroes outliers.')
     p.Define('bprop_variable_filter', None, 'A regex: train only names that match.')
     p.Define('bprop_variable_exclusion', None, 'A regex: leave names that match.')
     p.Define('freeze', [], 'Selectors of weights to leave as they are.')
@@ -120,6 +121,7 @@ class Learner(Configurable):
       )
     self.lr_schedule: schedules.BaseSchedule = p.lr_schedule.Instantiate()
     self.optimizer: base.Optimizer = p.optimizer.Instantiate()
+    self._tracker = p.grad_norm_tracker and p.grad_norm_tracker.Instantiate()
     self.weights: list[core.Weight] = []
     self._store: variables.StateStore | None = None
 
@@ -144,6 +146,8 @@ class Learner(Configurable):
     for weight in self.weights:
       if weight.dtype in _LOW_PRECISION:
         state[weight.path][MASTER] = exact[weight.path]
+    if self._tracker:  # Its statistics ride with the first weight's slots.
+      state[self.weights[0].path] |= dict.fromkeys(norm_tracker.SLOTS, tf.zeros([]))
     return Flat(state)
 
   def Update(
@@ -187,7 +191,16 @@ class Learner(Configurable):
     if commit_if is not None:
       commit = tf.logical_and(finite, commit_if)
       gates = {k: active[k] & commit if k in active else commit for k in slots}
+    first, tracked = self.weights[0].path, {}
+    if self._tracker:
+      old = {name: slots[first].pop(name) for name in norm_tracker.SLOTS}
+      drops, new = self._tracker.Update(metrics['grad_norm/all'], old)
+      clipped = {k: g * tf.cast(~drops, g.dtype) for k, g in clipped.items()}
+      metrics['grad_scale_all'] = tf.where(drops, 0.0, metrics['grad_scale_all'])
+      is_kept = finite if commit_if is None else commit
+      tracked = {name: tf.where(is_kept, new[name], x) for name, x in old.items()}
     exact, slots = self.optimizer.Update(exact, clipped, slots, lr, gates)
+    slots[first] = slots[first] | tracked
     for path in masters:
       slots[path][MASTER] = exact[path]
     new_values = {k: tf.cast(exact[k], values[k].dtype) for k in exact}
