@@ -88,14 +88,12 @@ def _Run(layer, theta, *shape):
 
 
 def _RunWithAttention(layer, theta):
-  kwargs = {}
-  if layer.params.packed_input:
-    kwargs.update(src_segment_id=tf.constant(SEGMENTS))
-    kwargs.update(segment_id=tf.constant(SEGMENTS[..., None]))
+  segments = tf.constant(SEGMENTS * layer.params.packed_input)
   *found, state = layer.FProp(
     *(theta, _Input('source', 3, 2, 4), tf.constant(PADDING)),
     *(_Input('x', 3, 2, 1), tf.constant(PADDING[..., None])),
-    **kwargs,
+    src_segment_id=segments,
+    segment_id=segments[..., None],
   )
   return found, state.rnn
 
@@ -220,8 +218,8 @@ def _Cases():
     highway = P(layers.HighwaySkipLayer, couple_carry_transform_gates=couples)
     yield highway.Set(input_dim=4), lambda x, theta: x.FProp(theta, *Pair())
   stacking = P(layers.StackingOverTime, left_context=1, right_context=2, stride=2)
-  ends = tf.constant([[0.0, 0, 0, 0, 0], [0, 0, 1, 1, 1]])[..., None]
-  yield stacking, lambda x, theta: x.FProp(_Input('x', 2, 5, 1), ends)
+  ends = np.float32([[0, 0, 0, 0, 0], [0, 0, 1, 1, 1]])[..., None]
+  yield stacking, lambda x, theta: x.FProp(_Input('x', 2, 5, 1), tf.constant(ends))
   adapter = P(layers.MultitaskAdapterLayer, num_tasks=3, input_dim=4, bottleneck_dim=2)
   yield adapter, lambda x, theta: x.FProp(theta, Pair()[0], tf.constant([2, 0]))
   yield P(layers.DropoutLayer), _Masks
