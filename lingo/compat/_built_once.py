@@ -7,13 +7,14 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from lingo import config, core, data, errors
 from lingo.compat import _adapting
 from lingo.config import names
 from lingo.core import base_layer
-from lingo.data import base_source, in_graph
+from lingo.data import base_input, base_source, in_graph
 
 # Collections that mark a graph: it runs out of batches; it cannot be replaced by eager calls.
 ENDS, NEEDS_GRAPH = 'lingo_ends', 'lingo_needs_graph'
@@ -94,13 +95,19 @@ class Graph:
     step = self._step.initializer
     session.run(step, {step.inputs[1]: int(core.GetGlobalStep())})
     try:
-      return session.run(self._batch)
+      return tf.nest.map_structure(_Marked, session.run(self._batch), self._batch)
     except (tf.errors.InvalidArgumentError, tf.errors.UnknownError) as e:
       ours = re.findall(r'^lingo\.errors\.\w+: (.*)', e.message, re.MULTILINE)
       cause = (
         ours[-1] if ours else e.message.partition('Original stack trace')[0].strip()
       )
       raise errors.DataError(f'{type(self.input).__name__}: {cause}') from e
+
+
+def _Marked(x: Any, source: Any) -> Any:
+  """Code that was written for this graph needs no size that the graph does not know."""
+  sizes = source.shape if source.shape.rank is not None else [None] * np.ndim(x)
+  return base_input.Varying.Of(x, (i for i, n in enumerate(sizes) if n is None))
 
 
 def _Ancestors(tree: Any) -> set[tf.Operation]:

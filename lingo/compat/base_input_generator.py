@@ -50,6 +50,10 @@ class _Ported(base_input.BaseInputGenerator, _adapting.InCluster, _adapting.Adap
       if method and not method.__module__.startswith('lingo.'):
         vars(self)[name] = _tracing.Traced(getattr(self, name), self.params.random_seed)
 
+  @property
+  def _map_args(self) -> dict[str, Any]:
+    return {'num_parallel_calls': tf.data.AUTOTUNE, 'deterministic': True}
+
   def CommonInputOpArgs(self) -> dict[str, Any]:
     return {}
 

@@ -54,6 +54,10 @@ class BaseTask(base_layer.BaseLayer, model.BaseTask, adapts=model.BaseTask):
     super().__init__(params)
     self._added: dict[str, Any] = {}
 
+  def __getattr__(self, name: str) -> Any:
+    is_input = name == 'input' and name not in vars(self).get('_children', [name])
+    return self.input_generator if is_input else super().__getattr__(name)
+
   # For subclasses to define.
 
   def FilterPerExampleTensors(

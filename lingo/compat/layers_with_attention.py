@@ -166,8 +166,8 @@ class TransformerLayer(base_layer.BaseLayer):
     dense = p.tr_fflayer_tpl.Copy().Set(name='tr_fflayer', input_dim=p.source_dim)
     self.CreateChild('fflayer', dense.Set(output_dim=p.output_dim))
     if p.tr_post_ln_tpl:
-      norm = p.tr_post_ln_tpl.Copy().Set(name='tr_post_ln', input_dim=p.source_dim)
-      self.CreateChild('layer_norm', norm)
+      norm = p.tr_post_ln_tpl.Copy().Set(input_dim=p.source_dim)
+      self.CreateChild('layer_norm', norm.Set(name='tr_post_layer_norm'))
 
   def _Attention(self, key: str, name: str, template: Any, **fields: Any) -> None:
     p = self.params

@@ -121,6 +121,7 @@ class FRNNWithAttention(base_layer.BaseLayer):
   """An RNN whose output queries the sources, and whose next input has the answer."""
 
   MIXES_DTYPES = True
+  UNNAMED = True
 
   @classmethod
   def Params(cls) -> config.InstantiableParams:

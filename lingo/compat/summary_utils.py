@@ -66,7 +66,7 @@ scalar_v2 = scalar
 
 
 def SequenceLength(padding: tf.Tensor) -> tf.Tensor:
-  return tf.cast(tf.round(tf.reduce_sum(1 - padding, 1)), tf.int32)
+  return tf.cast(tf.round(tf.reshape(tf.reduce_sum(1 - padding, 1), [-1])), tf.int32)
 
 
 def PrepareSequenceForPlot(tensor: tf.Tensor, padding: tf.Tensor, name: str) -> Any:

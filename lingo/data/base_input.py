@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +56,30 @@ class Delivery:
   origins: Callable[[], list[str]] = list
   places: Callable[[], list[Place]] = list
   part: Part | None = None
+
+
+class Varying(np.ndarray):
+  """An array of a batch, for a task that needs no static size along `axes`.
+
+  Without XLA, one trace then serves all batches.
+  """
+
+  axes: tuple[int, ...] = ()
+
+  @classmethod
+  def Of(cls, x: Any, axes: Iterable[int]) -> Any:
+    if not (isinstance(x, np.ndarray) and (axes := tuple(axes))):
+      return np.asarray(x) if isinstance(x, cls) else x
+    view = x.view(cls)
+    view.axes = axes
+    return view
+
+  def __array_finalize__(self, source: Any) -> None:
+    self.axes = VaryingAxes(source) if np.ndim(source) == self.ndim else ()
+
+
+def VaryingAxes(x: Any) -> tuple[int, ...]:
+  return x.axes if isinstance(x, Varying) else ()
 
 
 def NumRows(batch: core.NestedMap) -> int:
@@ -129,7 +153,7 @@ class BaseInputGenerator(core.BaseLayer):
     if tuned := [
       k for k in self._UNNEEDED if repr(params.Get(k)) != repr(usual.Get(k))
     ]:
-      _log.info('Not needed by an input, and so ignored: %s.', ', '.join(tuned))
+      errors.NoticeOnce(f'Not needed by an input, and so ignored: {", ".join(tuned)}.')
     self._feeds: list[base_source.Feed] = []
     self.CreateDatasource()
     self.datasource: Any = getattr(self, 'datasource', None)

@@ -53,8 +53,9 @@ def Scan(
     side_keys[:] = side.entries
     state = tf.nest.map_structure(_Like, state, first)
     written = zip(outputs, tf.nest.flatten(output(state)), strict=True)
-    if side_keys:
-      pairs = pairs.write(t, tf.stack(list(map(tf.stack, side.entries.values()))))
+    # XLA refuses a list that is never written, so there is always one pair.
+    found = map(tf.stack, side.entries.values())
+    pairs = pairs.write(t, tf.stack([tf.zeros([2]), *found]))
     return t + 1, state, [array.write(t, x) for array, x in written], pairs
 
   like = output(first)
@@ -69,7 +70,7 @@ def Scan(
   )
   if side_keys:
     totals = tf.reduce_sum(pairs.stack(), 0)
-    for i, (kind, path, name) in enumerate(side_keys):
+    for i, (kind, path, name) in enumerate(side_keys, 1):
       context.Emit(kind, name, (totals[i, 0], totals[i, 1]), path)
   return state, tf.nest.pack_sequence_as(like, [array.stack() for array in outputs])
 

@@ -69,6 +69,10 @@ class CorpusBleuMetric(BaseMetric):
   def _IsEmpty(self) -> bool:
     return not self._ref_length
 
+  def unsegmenter(self, text: Text) -> str:
+    """Returns the words that a text's pieces spell."""
+    return ' '.join(self._Words(AsText(text)))
+
   def _Words(self, text: str) -> list[str]:
     if self.params.separator_type == 'bpe':
       text = text.replace('@@ ', '')

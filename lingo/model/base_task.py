@@ -198,7 +198,7 @@ class BaseTask(core.BaseLayer):
   def _input_generator(self) -> Any:
     if self.params.input is None:
       raise errors.ConfigError(f'{type(self).__name__} needs its `input` field set.')
-    with config.UseAssets(self._assets):
+    with config.UseAssets(self._assets), tf.init_scope():
       return self.params.input.Instantiate()
 
 

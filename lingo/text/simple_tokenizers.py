@@ -145,7 +145,7 @@ class VocabFileTokenizer(_TableTokenizer):
     p.Define(
       'load_token_ids_from_vocab',
       True,
-      'Whether a line is token, tab, id. If not, lines are numbered from 0.',
+      'Whether a line is token, tab, id. If not, or with no tabs, lines count from 0.',
     )
     return p
 
@@ -153,10 +153,11 @@ class VocabFileTokenizer(_TableTokenizer):
     ids: dict[str, int] = {}
     numbered = enumerate(lines.ReadLines(path, keep_marks=True), 1)
     rows = [(number, line) for number, line in numbered if line]
+    has_ids = any('\t' in line for _, line in rows)
     for position, (number, line) in enumerate(rows):
       token, _, rest = line.partition('\t')
       given = rest.split('\t')[0].strip()
-      if not self.params.load_token_ids_from_vocab:
+      if not (has_ids and self.params.load_token_ids_from_vocab):
         ids[token.strip(' ') or token] = position
       elif given.isdecimal():
         if len(given) > 9 or int(given) >= base_tokenizer.MAX_VOCAB_SIZE:

@@ -112,6 +112,8 @@ def test_vocab_file(tmp_path):
   np.testing.assert_array_equal(labels, [[0, 7, 6], [1, 1, 1]])
   np.testing.assert_array_equal(paddings, [[0, 0, 1], [0, 0, 0]])
   (tmp_path / 'v').write_text('<s>\n</s>\n<unk>\nthe\n')
+  assert p.Instantiate().Encode('the x') == [3, 2]
+  (tmp_path / 'v').write_text('<s>\n</s>\n<unk>\nthe\t-0.5\n')
   with pytest.raises(errors.DataError, match=r'v:1: .*load_token_ids_from_vocab'):
     p.Instantiate().Encode('the')
   assert p.Set(load_token_ids_from_vocab=False).Instantiate().Encode('the x') == [3, 2]

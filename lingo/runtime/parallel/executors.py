@@ -1,6 +1,7 @@
 """Executors run a step's gradients. These do so on one device; others start from them."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,6 +26,8 @@ def Function(fn: Callable[..., Any], xla: bool) -> Any:
 class Executor:
   """How a step gets its gradients, and where its update runs. Both are traced."""
 
+  FIRST_FREE_AXIS: float = math.inf  # From this one on, it needs no size of a batch.
+
   def __init__(self, model: live_model.LiveModel, xla: bool) -> None:
     self._model, self._xla = model, xla
     self._plan = model.task.params.train.plan
@@ -41,13 +44,15 @@ class Executor:
 
   def Stage(self, batch: NestedMap, part: base_input.Part | None = None) -> NestedMap:
     """Copies a batch, or the `OwnRows` that `part` names, to where a step reads it."""
-    if not devices.HasGpus():
+    if not devices.HasGpus() or batches.HasVaryingLengths(batch):
       return batch
     with tf.device('GPU:0'):
       return batch.Transform(lambda x: x if batches.IsText(x) else tf.identity(x))
 
   def Readable(self, staged: NestedMap) -> NestedMap:
-    return batches.Numeric(staged) if self._xla else staged
+    if self._xla:
+      return batches.Numeric(batches.Fixed(staged))
+    return batches.Fixed(staged, self.FIRST_FREE_AXIS)
 
   def NumRows(self, staged: NestedMap) -> int:
     return base_input.NumRows(staged)
@@ -82,6 +87,8 @@ class Executor:
 class OnePart(Executor):
   """The batch in one part. The step around it is then compiled as one function."""
 
+  FIRST_FREE_AXIS = 0
+
   def Function(self, pure_update: PureUpdate) -> Any:
     return batches.PerShape(lambda inputs: self._Step(pure_update, inputs), self._xla)
 
@@ -96,6 +103,8 @@ class OnePart(Executor):
 
 class Accumulation(Executor):
   """`lanes` parts run at once, and each lane loops over `microbatches` parts."""
+
+  FIRST_FREE_AXIS = 1
 
   def __init__(self, model: live_model.LiveModel, xla: bool) -> None:
     super().__init__(model, xla)

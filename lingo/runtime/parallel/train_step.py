@@ -14,7 +14,7 @@ from lingo.runtime.parallel import devices, plan
 from lingo.runtime.parallel.workers import cluster
 from lingo.runtime.state import live_model
 from lingo.runtime.state.train_state import Tensors, TrainState
-from lingo.runtime.step import flops, gradients, update
+from lingo.runtime.step import batches, flops, gradients, update
 
 _log = logging.getLogger(__name__)
 
@@ -73,12 +73,16 @@ class TrainStep:
     self, step: int, batch: NestedMap, variable_filter: str = ''
   ) -> Callable[[], dict[str, float]]:
     """Hands a step to the devices. What it returns waits for that, and gives the metrics."""
+    if self.xla and self._plan.xla is None and batches.HasVaryingLengths(batch):
+      _log.info('Batches have any length, and XLA would compile each: it is not used.')
+      self._Use(xla=False)
     batch = self.executor.Stage(batch)
     values = self._Run(step, batch, variable_filter)
     traced, names = self.function.last, self.metric_names
     is_new = traced is not None and traced not in self._flops
     if is_new:
-      self._flops[traced] = flops.CountFlops(traced.graph)
+      is_sized = all(x.shape.is_fully_defined() for x in traced.inputs)
+      self._flops[traced] = flops.CountFlops(traced.graph) if is_sized else 0.0
       if len(self._flops) == 1:
         plan.NoteUnusedPlacement(self._model, traced.graph)
 

@@ -1,6 +1,7 @@
 """Batches on their way into a traced function."""
 
 import contextlib
+import math
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ import tensorflow as tf
 
 from lingo import cache, errors, startup
 from lingo.core import NestedMap, tf_internals
+from lingo.data import base_input
 
 
 @contextlib.contextmanager
@@ -39,6 +41,19 @@ def Eagerly(is_on: bool) -> Iterator[None]:
 def Numeric(batch: NestedMap) -> NestedMap:
   """Leaves out the strings, which XLA cannot take."""
   return batch.Filter(lambda x: not IsText(x))
+
+
+def Fixed(batch: NestedMap, first_free: float = math.inf) -> NestedMap:
+  """Makes a trace know the sizes of all axes before `first_free`."""
+  return batch.Transform(
+    lambda x: base_input.Varying.Of(
+      x, (axis for axis in base_input.VaryingAxes(x) if axis >= first_free)
+    )
+  )
+
+
+def HasVaryingLengths(batch: NestedMap) -> bool:
+  return any(any(base_input.VaryingAxes(x)) for x in batch.Flatten())
 
 
 def IsText(x: Any) -> bool:
@@ -74,10 +89,7 @@ class PerShape:
       return function(*tensors)
 
   def Trace(self, inputs: NestedMap, tensors: list[tf.Tensor]) -> Any:
-    specs = [
-      tf.TensorSpec([None] * t.shape.rank if self._any_shape else t.shape, t.dtype)
-      for t in tensors
-    ]
+    specs = list(map(self._Spec, inputs.Flatten(), tensors))
     key = (*inputs.Keys(), *specs)
     if key not in self.traced:
       function = tf.function(
@@ -89,3 +101,7 @@ class PerShape:
         self.traced[key] = function.get_concrete_function(*specs)
     self.last = self.traced[key]
     return self.last
+
+  def _Spec(self, given: Any, x: tf.Tensor) -> tf.TensorSpec:
+    free = range(x.shape.rank) if self._any_shape else base_input.VaryingAxes(given)
+    return tf.TensorSpec([None if i in free else n for i, n in enumerate(x.shape)], x.dtype)

@@ -53,8 +53,7 @@ def _CheckPlan(run: Run, plan: config.Params, source: Any, is_launcher: bool) ->
       f'--workers={plan.workers} is too many for this machine: the most is {most}, '
       f'{launcher.WORKERS_PER_CORE} for each core. For more machines, set TF_CONFIG.'
     )
-  budget = source.token_budget if source and 'token_budget' in source else 0
-  rows = source and (budget or source.batch_size)
+  rows = getattr(source, 'token_budget', 0) or getattr(source, 'batch_size', 0)
   began_so = run.info.plan.get('microbatches') == plan.microbatches
   if rows and plan.microbatches > rows and not began_so:
     raise errors.ConfigError(

@@ -77,6 +77,7 @@ class Progress(Onlooker):
       count, unit = (self._tokens, 'tokens') if self._tokens else (self._steps, 'steps')
       left = round((training.last_step - training.step) * self._seconds / self._steps)
       parts.append(f'{count / self._seconds:,.{0 if self._tokens else 1}f} {unit}/s')
-      parts.append(f'{self._flops / self._seconds / 1e9:.3g} GFLOP/s')
+      if self._flops:
+        parts.append(f'{self._flops / self._seconds / 1e9:.3g} GFLOP/s')
       parts.append(f'{datetime.timedelta(seconds=left)} left')
     return '  '.join(parts)

@@ -71,7 +71,7 @@ def _Transform(layer, theta):
 def _Extend(fixed):
   def Call(layer, theta):
     aux, found = (_Input('aux', 3, 2, 4), tf.constant(PADDING)), []
-    state = Map(key=tf.zeros([3 * fixed, 4, 4]), value=tf.zeros([3 * fixed, 4, 4]))
+    state = Map(key=tf.zeros([3 * fixed, 4, 4]), value=tf.ones([3 * fixed, 4, 4]))
     for t, x in enumerate(tf.unstack(_Input('x', 2, 4, 4))):
       *out, state = layer.ExtendStep(theta, x, state, *aux, t=t if fixed else None)
       found.append(out)
@@ -99,10 +99,12 @@ def _RunWithAttention(layer, theta):
 
 
 def _Recur(layer, theta):
+  """The first step is real: where it is skipped, Lingvo's gradients are not the slope."""
+
   def Step(theta, state, now):
     return Map(x=layer.FProp(theta, state.x + now.x)), Map()
 
-  padding = tf.constant([[1.0, 1], [0, 1], [1, 1], [0, 0], [1, 1]])[..., None]
+  padding = tf.constant([[0.0, 1], [0, 1], [1, 1], [0, 0], [1, 1]])[..., None]
   inputs = Map(x=_Input('x', 5, 2, 2), padding=padding)
   return recurrent.Recurrent(theta, Map(x=_Input('first', 2, 2)), inputs, Step)
 
@@ -226,7 +228,8 @@ def _Cases():
 
 
 def _Result(session, p, call):
-  layer = p.Instantiate()
+  step, layer = py_utils.GetOrCreateGlobalStepVar(), p.Instantiate()
+  session.run(step.initializer)
   variables = {v.name.partition(':')[0]: v for v in layer.vars.Flatten()}
   outputs = [x for x in tf.nest.flatten(call(layer, layer.theta)) if x is not None]
   loss = sum(
