@@ -9,9 +9,11 @@ from typing import Any
 _HOMES = {
   'BaseLayer': 'core',
   'BaseTask': 'model',
+  'MultiTaskModelParams': 'model',
   'NestedMap': 'core',
   'Params': 'config',
   'Predictor': 'runtime',
+  'RegisterMultiTaskModel': 'config',
   'RegisterSingleTaskModel': 'config',
   'Session': 'runtime',
   'SingleTaskModelParams': 'model',

@@ -39,12 +39,16 @@ def Main():
   data.Write(_ROOT.parent / 'shared/data', work / 'data')
   os.environ.update(LINGVO_TASKS_DATA=str(work / 'data'), PYTHONPATH=str(work / 'out'))
   # It reports the parts of these families that lingo leaves out, which none of ours uses.
-  subprocess.run([sys.executable, '-m', 'lingo', 'port', tasks, f'--out={work}/out/ported'])
+  subprocess.run(
+    [sys.executable, '-m', 'lingo', 'port', tasks, f'--out={work}/out/ported']
+  )
   for name in args.names:
     what = ['--time', '20', '80'] if args.time else ['--steps', *_STEPS[name].split()]
     theirs, ours = work / f'{name}-lingvo', work / name
     print(name, 'in Lingvo', flush=True)
-    subprocess.check_call([args.lingvo, _HERE / 'in_lingvo.py', tasks, name, theirs, *what])
+    subprocess.check_call(
+      [args.lingvo, _HERE / 'in_lingvo.py', tasks, name, theirs, *what]
+    )
     print(name, 'in lingo', flush=True)
     command = [sys.executable, _HERE / 'in_lingo.py', name, ours, *what]
     subprocess.check_call([*command, f'--imported={theirs}'])

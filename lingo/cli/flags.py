@@ -56,6 +56,7 @@ def AddConfig(parser: argparse.ArgumentParser, shorthands: bool = True) -> None:
   )
   parser.add_argument('--logdir', help='the run directory')
   AddChanges(parser)
+  _AddTask(parser)
   AddShorthands(parser, _SHORTHANDS if shorthands else ())
   group = parser.add_argument_group(
     'rewrites', 'Each adds to task.rewrites; `none` removes.'
@@ -84,8 +85,14 @@ def AddChanges(parser: argparse.ArgumentParser) -> None:
   )
 
 
-def AddCheckpoint(parser: argparse.ArgumentParser) -> None:
+def _AddTask(parser: argparse.ArgumentParser) -> None:
+  parser.add_argument('--task', help='of several tasks, use only this one (task.only)')
+
+
+def AddCheckpoint(parser: argparse.ArgumentParser, task: bool = True) -> None:
   """Adds the flags that choose a trained model."""
+  if task:
+    _AddTask(parser)
   parser.add_argument('--logdir', help='the run directory')
   AddPretrained(parser)
   parser.add_argument('--model', help='with --pretrained: the recipe that reads data')
@@ -160,6 +167,8 @@ def AddJson(parser: argparse.ArgumentParser) -> None:
 def Overrides(args: argparse.Namespace) -> list[overrides.Override]:
   given = {path: getattr(args, name, None) for name, (path, *_) in _SHORTHANDS.items()}
   shorthands = {path: value for path, value in given.items() if value is not None}
+  if task := getattr(args, 'task', None):
+    shorthands['task.only'] = task
   if trackers := getattr(args, 'track', None):
     shorthands['task.train.track'] = [name for name in trackers if name != 'none']
   changes = overrides.Collect(getattr(args, 'set', [])) + overrides.Collect(shorthands)

@@ -9,6 +9,7 @@ from lingo import errors
 from lingo.cli import flags
 
 _OPTIONS = {
+  'task': 'in a model of several tasks, the one that answers',
   'batch_size': 'how many lines run at once',
   'max_length': 'the most tokens to produce',
   'beam_size': 'search: how many hypotheses are kept',
@@ -26,7 +27,7 @@ _OPTIONS = {
 
 
 def AddArguments(parser: argparse.ArgumentParser) -> None:
-  flags.AddCheckpoint(parser)
+  flags.AddCheckpoint(parser, task=False)
   parser.add_argument(
     'lines', nargs='*', help='inputs to use instead of standard input'
   )

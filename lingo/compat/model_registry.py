@@ -2,12 +2,18 @@
 
 from lingo import config
 from lingo.compat import _refusals, base_model
-from lingo.config import GetAllRegisteredClasses, GetClass, RegisterSingleTaskModel
+from lingo.config import (
+  GetAllRegisteredClasses,
+  GetClass,
+  RegisterMultiTaskModel,
+  RegisterSingleTaskModel,
+)
 
 __all__ = [
   'GetAllRegisteredClasses',
   'GetClass',
   'GetParams',
+  'RegisterMultiTaskModel',
   'RegisterSingleTaskModel',
 ]
 __getattr__ = _refusals.ForModule(__name__, __all__)

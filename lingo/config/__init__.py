@@ -6,6 +6,7 @@ from lingo.config.params import CopyFieldsTo, InstantiableParams, Params
 from lingo.config.registry import (
   GetAllRegisteredClasses,
   GetClass,
+  RegisterMultiTaskModel,
   RegisterSingleTaskModel,
 )
 
@@ -17,6 +18,7 @@ __all__ = [
   'GetClass',
   'InstantiableParams',
   'Params',
+  'RegisterMultiTaskModel',
   'RegisterSingleTaskModel',
   'UseAssets',
 ]

@@ -46,6 +46,11 @@ def RegisterSingleTaskModel(cls: _Class) -> _Class:
   return cls
 
 
+def RegisterMultiTaskModel(cls: _Class) -> _Class:
+  """The same, for a `MultiTaskModelParams`."""
+  return RegisterSingleTaskModel(cls)
+
+
 def _Redefines(new: type, old: type) -> bool:
   """Whether `new` comes from running a notebook's cell, or a file, once more."""
   module = sys.modules.get(new.__module__)

@@ -259,6 +259,10 @@ class BaseInputGenerator(core.BaseLayer):
     """Yields the batches of `EvalBatches`, with their examples' places if known."""
     return (Delivery(batch) for batch in self.EvalBatches())
 
+  def _EvalPasses(self) -> Iterator[tuple[config.Params, Iterator[Delivery]]]:
+    """Yields `EvalDeliveries` in parts, each with the config that may limit its size."""
+    yield self.params, self.EvalDeliveries()
+
   def SyntheticBatch(self, seed: int = 0) -> core.NestedMap:
     """Returns a batch of the real shapes and dtypes. Here, it is the first real one."""
     return next(self.EvalBatches()) if self.do_eval else next(self.TrainBatches()).batch

@@ -1,17 +1,29 @@
 """Tasks and experiments."""
 
 from lingo.model.base_task import BaseTask
-from lingo.model.experiment import DatasetError, SingleTaskModelParams
-from lingo.model.inference import Frontend, Subgraph
+from lingo.model.experiment import (
+  DatasetError,
+  MultiTaskModelParams,
+  SingleTaskModelParams,
+)
+from lingo.model.inference import Frontend, Subgraph, TaskFrontends
+from lingo.model.multi_task import MultiTaskModel
+from lingo.model.multi_task_input import MultiTaskInput
 from lingo.model.settings import WarmStart
 from lingo.model.stages import Stage
+from lingo.model.task_schedule import TaskSchedule
 
 __all__ = [
   'BaseTask',
   'DatasetError',
   'Frontend',
+  'MultiTaskInput',
+  'MultiTaskModel',
+  'MultiTaskModelParams',
   'SingleTaskModelParams',
   'Stage',
   'Subgraph',
+  'TaskFrontends',
+  'TaskSchedule',
   'WarmStart',
 ]

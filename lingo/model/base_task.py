@@ -1,6 +1,8 @@
 """`BaseTask`: the root layer of a model, with its loss and its decoding."""
 
+import collections
 import functools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +25,10 @@ _ELSEWHERE = {
   'loss': _COMPUTED,
   'eval_metrics': _COMPUTED,
 }
+
+
+class NoDecodeError(errors.ConfigError):
+  """A task that defines no `Decode` was asked to decode."""
 
 
 class Decoded(NamedTuple):
@@ -61,6 +67,11 @@ class BaseTask(core.BaseLayer):
   ) -> Sequence[config.InstantiableParams]:
     return params.rewrites if is_root or params.train.applies_as_child else ()
 
+  @classmethod
+  def _InputFor(cls, p: config.Params, source: Any) -> Any:
+    """Returns an input's config, with what it needs to know of the task `p`."""
+    return source
+
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
     settings.Check(self.params)
@@ -77,6 +88,10 @@ class BaseTask(core.BaseLayer):
     if last and name in ('loss', 'eval_metrics'):
       return last['loss'][0] if name == 'loss' else last
     raise errors.UnsupportedError(f'This task has no {name}. {_ELSEWHERE[name]}')
+
+  def _Tasks(self) -> Mapping[str, 'BaseTask']:
+    """Those that have learners, by their key in a batch; '' if it is all theirs."""
+    return {'': self}
 
   # For subclasses to define.
 
@@ -106,7 +121,7 @@ class BaseTask(core.BaseLayer):
 
   def Decode(self, input_batch: NestedMap) -> Mapping[str, Any]:
     """Returns tensors for `PostProcessDecodeOut`. It reads weights from `self.theta`."""
-    raise errors.ConfigError(f'{type(self).__name__} has no Decode. Use `lingo eval`.')
+    raise NoDecodeError(f'{type(self).__name__} has no Decode. Use `lingo eval`.')
 
   def CreateDecoderMetrics(self) -> dict[str, Any]:
     """Returns new metric objects by name."""
@@ -200,6 +215,20 @@ class BaseTask(core.BaseLayer):
       raise errors.ConfigError(f'{type(self).__name__} needs its `input` field set.')
     with config.UseAssets(self._assets), tf.init_scope():
       return self.params.input.Instantiate()
+
+
+def Derived(task: BaseTask, means: Mapping[str, float]) -> dict[str, float]:
+  """Returns a task's derived metrics, but for those that follow from an absent one."""
+  given = collections.defaultdict(lambda: math.nan, means)
+  derived = task.DerivedMetrics(given)
+  is_whole = len(given) == len(means)
+  return {k: x for k, x in derived.items() if is_whole or not math.isnan(x)}
+
+
+def DecoderMetrics(task: BaseTask) -> dict[str, Any]:
+  """Returns new metric objects: the task's own, and those of its `eval.metrics`."""
+  chosen = {name: p.Instantiate() for name, p in task.params.eval.metrics.items()}
+  return dict(task.CreateDecoderMetrics() or {}) | chosen
 
 
 def _ArePairs(metrics: Any) -> bool:

@@ -10,6 +10,7 @@ from lingo import config, errors
 from lingo.config import overrides as overrides_lib
 from lingo.config import params as params_lib
 from lingo.model.base_task import BaseTask
+from lingo.model.multi_task_input import MultiTaskInput
 from lingo.rewrites import shorthands
 
 NO_PROGRAMS = 'Not needed by lingo, and so ignored: ProgramSchedule. Set task.eval.'
@@ -44,6 +45,9 @@ class SingleTaskModelParams:
   def Test(self) -> Any:
     return None
 
+  def _Root(self) -> config.Params:
+    return self.Model()
+
   def Model(self) -> config.Params:
     """Returns the root of the config, at which overrides start."""
     p = config.Params()
@@ -64,11 +68,40 @@ class SingleTaskModelParams:
         bound = getattr(self, name)
         if not inspect.signature(bound).parameters:
           found[name] = bound()
-    return {name: p for name, p in found.items() if _IsInput(p)}
+    return {k: p for k, x in found.items() if _IsInput(p := self._AsInput(x))}
+
+  def _AsInput(self, value: Any) -> Any:
+    return value
 
   def GetDatasetParams(self, dataset: str) -> config.InstantiableParams:
     datasets = {k.lower(): p for k, p in self.GetAllDatasetParams().items()}
     return _Choose(dataset, datasets)
+
+
+class MultiTaskModelParams(SingleTaskModelParams):
+  """An experiment of several tasks. `Model()` returns a `MultiTaskModel`'s config.
+
+  Each data set returns a `Params` that defines an input under the name of each task.
+  """
+
+  def Model(self) -> config.Params:
+    raise errors.ConfigError(f'{type(self).__name__} must define Model().')
+
+  def Task(self) -> Any:
+    return self.Model()
+
+  def _Root(self) -> config.Params:
+    return SingleTaskModelParams.Model(self)
+
+  def _AsInput(self, value: Any) -> Any:
+    if _IsInput(value) and not issubclass(value.cls, MultiTaskInput):
+      raise errors.ConfigError(
+        f'A data set of {type(self).__name__} returns one input. Return a Params that '
+        'defines an input under the name of each task.'
+      )
+    if type(value) is config.Params and any(_IsInput(x) for _, x in value.IterParams()):
+      return MultiTaskInput.Params().Set(inputs=value)
+    return value
 
 
 def _IsInput(value: Any) -> bool:
@@ -103,7 +136,7 @@ def ResolveExperiment(
   overrides_lib.SetAttributes(experiment, overrides)
   if hasattr(experiment, 'ProgramSchedule'):
     errors.NoticeOnce(NO_PROGRAMS)
-  p = experiment.Model()
+  p = experiment._Root()
   if not (
     isinstance(p.task, config.InstantiableParams) and issubclass(p.task.cls, BaseTask)
   ):
@@ -132,6 +165,10 @@ def ApplyOverrides(
       shorthands.Apply(p.task, override)
       continue
     followers = []
+    if override.key == 'task.only' and 'only' not in p.task:
+      raise errors.ConfigError(
+        '--task chooses among several tasks; this model has one.'
+      )
     if override.key.startswith('task.input.') or override.key == 'task.input':
       raise errors.ConfigError(f'Set {override.key.removeprefix("task.")} instead.')
     if override.key.startswith('input.') and not override.key.startswith('input.file_'):

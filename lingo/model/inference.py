@@ -108,6 +108,8 @@ class Frontend(config.Configurable):
   of `Predict`.
   """
 
+  _prefix = ''  # Of the names of its task's subgraphs.
+
   @classmethod
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
@@ -130,11 +132,15 @@ class Frontend(config.Configurable):
   def Predict(self, run: RunSubgraph, lines: Iterable[str]) -> Iterator[str]:
     """Yields a result for each line, in order."""
     remaining, counted = iter(lines), tally.Tally()
+
+    def Run(name: str, /, **feeds: Any) -> dict[str, np.ndarray]:
+      return run(self._prefix + name, **feeds)
+
     while chunk := list(
       itertools.islice(remaining, 1 if self.params.interactive else self.window)
     ):
       with tally.Collecting(counted):
-        results = self.PredictWindow(run, chunk)
+        results = self.PredictWindow(Run, chunk)
       if self.params.interactive:
         counted.Warn('The input')
         counted = tally.Tally()
@@ -152,6 +158,16 @@ class Frontend(config.Configurable):
       raise errors.ConfigError(
         f'{field} must be at least {least}; got {self.params.Get(field)}.'
       )
+
+
+class TaskFrontends(config.Configurable):
+  """The frontends of a model of several tasks. The option `task` chooses one."""
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('frontends', {}, "By task, its frontend's Params, or None.")
+    return p
 
 
 class ClassFrontend(Frontend):

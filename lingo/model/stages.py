@@ -62,15 +62,19 @@ def ResolveStages(experiment: config.Params) -> list[ResolvedStage]:
           f'field. Set task.train.stages[{index}].changes[{path!r}] instead.'
         )
       task.Set(**{path: value})
-    task.input = Seeded(stage.input or experiment.input, experiment)
+    task.input = Seeded(stage.input or experiment.input, experiment, task)
     start = resolved[-1].end if resolved else 0
     end = start + stage.steps if stage.steps else max(start, train.max_steps)
     resolved.append(ResolvedStage(index, start, end, task, stage))
   return resolved
 
 
-def Seeded(input_params: Any, experiment: config.Params) -> Any:
-  """Returns an input's config with the run's seed, unless it has its own."""
-  if input_params is None or input_params.random_seed is not None:
-    return input_params
-  return input_params.Copy().Set(random_seed=experiment.task.random_seed)
+def Seeded(source: Any, experiment: config.Params, task: Any = None) -> Any:
+  """Returns an input's config for the run's task, with its seed unless it has its own."""
+  if source is None:
+    return None
+  task = task or experiment.task
+  source = task.cls._InputFor(task, source)
+  if source.random_seed is not None:
+    return source
+  return source.Copy().Set(random_seed=experiment.task.random_seed)

@@ -106,7 +106,7 @@ class Run:
   def TrainInput(self, stage: stages_lib.ResolvedStage) -> Any:
     if stage.task.input is None:
       raise errors.ConfigError('The experiment has no training input: define Train().')
-    key = f'stage {stage.index if stage.growth.input else None}'
+    key = f'{stage.index if stage.growth.input else None} {stage.task.input.ToText()}'
     if key not in self._inputs:
       with config.UseAssets(self.directory.assets), live_model.BlamingTheConfig():
         self._inputs[key] = stage.task.input.Instantiate()

@@ -148,7 +148,7 @@ def _Numbers(model: live_model.LiveModel) -> Sections:
     model.Commit(new)
     if metrics[update.SKIPPED]:
       raise errors.RunError(f'Step {step} on synthetic data is not finite.')
-    for learner in model.learners:
+    for learner in model.LearnersOf(batch):
       losses.append(f'step {step} {learner.loss_name} {metrics[learner.loss_name]:.7g}')
   return {'losses': losses, 'layers': [_LEGEND, *map(str, events)]}
 

@@ -126,7 +126,7 @@ def Trace(model: live_model.LiveModel, batch: core.NestedMap) -> list[Event]:
   with tf.GradientTape() as tape:
     tape.watch([values[path] for path, w in model.weights.items() if w.trainable])
     metrics, _ = gradients.CallTask(model.task, model.Theta(values), 0, batch)
-    loss = tf.add_n([metrics[learner.loss_name][0] for learner in model.learners])
+    loss = tf.add_n([metrics[x.loss_name][0] for x in model.LearnersOf(batch)])
   for layer in layers:
     layer.call_wrappers.pop()
   floats = {id(x): x for *_, xs in recorder.events for x in xs if x.dtype.is_floating}

@@ -93,7 +93,10 @@ class Compilation:
         'Some ops of this step run on the host, so StableHLO cannot hold all of it.'
       )
     reference = self._OnOneDevice()
-    step, name = train_step.TrainStep(reference), reference.learners[0].loss_name
+    step, name = (
+      train_step.TrainStep(reference),
+      reference.LearnersOf(self._batch)[0].loss_name,
+    )
     with fs.Publishing(out) as folder, devices.ExactFloat32():
       folder.mkdir()
       leaves = reference.variables.Leaves()

@@ -105,7 +105,9 @@ def Verify(
   allowed = None if None in tolerances else max(t or 0.0 for t in tolerances)
   # Low precision promises only the loss: an accuracy, say, moves in jumps.
   is_rounded = allowed is not None and allowed > _ROUNDING
-  judged = [x.loss_name for x in plain.learners] if is_rounded else outputs.keys()
+  judged = (
+    [x.loss_name for x in plain.LearnersOf(batch)] if is_rounded else outputs.keys()
+  )
   return Report(
     list(dict.fromkeys(path for r in tested for path in r.Touched(model.task))),
     _Compare(outputs, new_outputs, judged, allowed, floor=1e-4),

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -44,14 +43,7 @@ class Result:
 
 
 def WithDerived(task: Any, means: Mapping[str, float]) -> dict[str, float]:
-  """Adds a task's derived metrics, but for those that follow from an absent one."""
-  given = collections.defaultdict(lambda: math.nan, means)
-  derived = task.DerivedMetrics(given)
-  is_whole = len(given) == len(means)
-  return {
-    **means,
-    **{k: x for k, x in derived.items() if is_whole or not math.isnan(x)},
-  }
+  return {**means, **base_task.Derived(task, means)}
 
 
 class Evaluator:
@@ -84,8 +76,7 @@ class Evaluator:
 
   def _Decode(self, dataset: str, step: int) -> Result:
     task = self.model.task
-    chosen = {name: p.Instantiate() for name, p in task.params.eval.metrics.items()}
-    objects = dict(task.CreateDecoderMetrics() or {}) | chosen
+    objects = base_task.DecoderMetrics(task)
     outputs: list[Output] = []
     for batch, places in self._Batches(dataset, decoding=True):
       decoded = self._decode(step, batch)
@@ -116,16 +107,19 @@ class Evaluator:
     self, dataset: str, decoding: bool
   ) -> Iterator[tuple[NestedMap, list[Any]]]:
     """Yields each batch and, for decoding, the places of its examples."""
-    source, p = self._run.EvalInput(dataset), self.model.task.params.eval
-    limits = [source.params.eval_samples_per_summary, p.samples_per_summary]
+    for source, deliveries in self._run.EvalInput(dataset)._EvalPasses():
+      yield from self._Limited(dataset, source, deliveries, decoding)
+
+  def _Limited(
+    self, dataset: str, source: Any, deliveries: Iterable[Any], decoding: bool
+  ) -> Iterator[tuple[NestedMap, list[Any]]]:
+    p = self.model.task.params.eval
+    limits = [source.eval_samples_per_summary, p.samples_per_summary]
     if decoding:
-      limits[:0] = (
-        source.params.decoder_samples_per_summary,
-        p.decoder_samples_per_summary,
-      )
+      limits[:0] = source.decoder_samples_per_summary, p.decoder_samples_per_summary
     limit = next((n for n in limits if n is not None), 0)
     seen = 0
-    for delivery in source.EvalDeliveries():
+    for delivery in deliveries:
       batch, places = delivery.batch, delivery.places() if decoding else []
       rows = base_input.NumRows(batch)
       if limit and seen + rows >= limit:

@@ -43,6 +43,7 @@ class Replicas(executors.Accumulation):
     self._ambient = {'all_sum': _RefuseToSum}
     self._in_lockstep = False
     self._like: Any = None
+    self._likes: dict[tuple[str, ...], Any] = {}
     self._pack = executors.Function(self._Pack, xla)
     self._unpack = executors.Function(self._Unpack, xla)
 
@@ -58,7 +59,9 @@ class Replicas(executors.Accumulation):
     except _NeedsPeers:
       self._EnterLockstep()
       return self.Gradients(state, step, batch)
-    return [self._unpack(self._team.Reduce(strategy, flat))]
+    keys = tuple(batch.Keys())  # Each task has its own gradients and metrics.
+    self._likes.setdefault(keys, self._like)
+    return [self._unpack(self._team.Reduce(strategy, flat), keys)]
 
   def Apply(self, pure_update: executors.PureUpdate, *args: Any) -> tf.Tensor:
     try:
@@ -144,14 +147,15 @@ class Replicas(executors.Accumulation):
     sums = gradients.MapMeans(gradients.Weighted, whole)
     return tf.concat([tf.reshape(x, [-1]) for x in tf.nest.flatten(sums)], 0)
 
-  def _Unpack(self, flat: tf.Tensor) -> Contribution:
-    specs = tf.nest.flatten(self._like)
+  def _Unpack(self, flat: tf.Tensor, keys: tuple[str, ...]) -> Contribution:
+    like = self._likes[keys]
+    specs = tf.nest.flatten(like)
     pieces = tf.split(flat, [spec.shape.num_elements() for spec in specs])
     shaped = [tf.reshape(x, spec.shape) for x, spec in zip(pieces, specs, strict=True)]
     means = gradients.MapMeans(
-      gradients.Averaged, tf.nest.pack_sequence_as(self._like, shaped)
+      gradients.Averaged, tf.nest.pack_sequence_as(like, shaped)
     )
-    return tf.nest.map_structure(lambda x, s: tf.cast(x, s.dtype), means, self._like)
+    return tf.nest.map_structure(lambda x, s: tf.cast(x, s.dtype), means, like)
 
 
 _Weightless = functools.partial(

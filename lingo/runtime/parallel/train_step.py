@@ -44,6 +44,7 @@ class TrainStep:
     self._plan = model.task.params.train.plan
     self.flops, self.compiled = 0.0, False
     self.metric_names: list[str] = []
+    self._names: dict[tuple[str, ...], list[str]] = {}  # Each task has its own.
     self._update = self._Update  # One object, since traces are looked up by it.
     self._Use(plan.TriesXla(model))
     hook = core.BaseLayer.PostTrainingStepUpdate
@@ -78,7 +79,8 @@ class TrainStep:
       self._Use(xla=False)
     batch = self.executor.Stage(batch)
     values = self._Run(step, batch, variable_filter)
-    traced, names = self.function.last, self.metric_names
+    traced, keys = self.function.last, tuple(batch.Keys())
+    names = self.metric_names = self._names.setdefault(keys, self.metric_names)
     is_new = traced is not None and traced not in self._flops
     if is_new:
       is_sized = all(x.shape.is_fully_defined() for x in traced.inputs)

@@ -126,6 +126,14 @@ def MakeFrontend(
       'This model has no text interface (its task defines no FrontendParams, or one that '
       'an export cannot hold). Call its subgraphs with Predictor.Run.'
     )
+  options = dict(options)
+  if params.cls is inference.TaskFrontends:
+    task, known = options.pop('task', ''), params.frontends
+    if task not in known:
+      raise errors.ConfigError(f'Choose a task with --task: {", ".join(known)}.')
+    frontend = MakeFrontend(known[task], assets, options)
+    frontend._prefix = f'{task}.'
+    return frontend
   params = params.Copy()
   for name, value in options.items():
     if name not in params:

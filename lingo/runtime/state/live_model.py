@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from lingo import core, errors, optim
-from lingo.core import intercept, loading, tf_internals
+from lingo.core import intercept, loading, selectors, tf_internals
 from lingo.model import settings, stages
 from lingo.optim import learner as learner_lib
 from lingo.runtime.state import loss_scale
@@ -54,10 +54,20 @@ class LiveModel:
 
   @functools.cached_property
   def learners(self) -> list[optim.Learner]:
-    learners = [p.Instantiate() for p in settings.LearnerParams(self.task.params.train)]
-    for learner in learners:
-      learner.Bind(list(self.weights.values()))
-    return learners
+    return [learner for learners in self._learners.values() for learner in learners]
+
+  @functools.cached_property
+  def _learners(self) -> dict[str, list[optim.Learner]]:
+    return {name: list(_Learners(name, x)) for name, x in self.task._Tasks().items()}
+
+  def LearnersOf(self, batch: core.NestedMap) -> list[optim.Learner]:
+    """Returns those of the task whose batch it is."""
+    return self._learners.get('') or self._learners[next(iter(batch))]
+
+  def TaskOf(self, learner: optim.Learner) -> Any:
+    return next(
+      x for k, x in self.task._Tasks().items() if learner in self._learners[k]
+    )
 
   def InitialWeights(self) -> Tensors:
     """Returns, by path, what the layers and their rewrites start from."""
@@ -70,13 +80,14 @@ class LiveModel:
     """Returns the state before the first step."""
     trained = {w.path for learner in self.learners for w in learner.weights}
     averaged = sorted(trained) if self.task.params.train.ema_decay else ()
+    tasks = self.task, *self.task._Tasks().values()
     return TrainState(
       weights,
       {
         x.params.name: learner_lib.ByWeight(x.InitState(weights)) for x in self.learners
       },
       {path: tf.cast(weights[path], tf.float32) for path in averaged},
-      loss_scale.InitialState() if self.task.scales_loss else {},
+      loss_scale.InitialState() if any(x.scales_loss for x in tasks) else {},
     )
 
   @BlamingTheConfig()
@@ -165,6 +176,17 @@ class LiveModel:
 
   def Theta(self, values: Mapping[str, Any]) -> core.NestedMap:
     return self.task.MapWeights(lambda weight: values[weight.path])
+
+
+def _Learners(name: str, task: Any) -> Iterator[optim.Learner]:
+  for p in settings.LearnerParams(task.params.train):
+    if name:
+      loss = f'{name}/{p.loss_name or p.name}'
+      p = p.Copy().Set(name=f'{name}.{p.name}', loss_name=loss)
+    learner = p.Instantiate()
+    with selectors.Inside(task.path):
+      learner.Bind(task.Weights())
+    yield learner
 
 
 def _As(x: Any, dtype: tf.DType) -> Any:

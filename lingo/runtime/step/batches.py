@@ -104,4 +104,6 @@ class PerShape:
 
   def _Spec(self, given: Any, x: tf.Tensor) -> tf.TensorSpec:
     free = range(x.shape.rank) if self._any_shape else base_input.VaryingAxes(given)
-    return tf.TensorSpec([None if i in free else n for i, n in enumerate(x.shape)], x.dtype)
+    return tf.TensorSpec(
+      [None if i in free else n for i, n in enumerate(x.shape)], x.dtype
+    )

@@ -47,7 +47,7 @@ def Diagnose(
     except tf.errors.InvalidArgumentError as e:
       cause = tf_internals.Cause(e)
       return f'The layer {intercept.BlamedLayer(e)} fails: {cause}.'
-    loss = tf.add_n([metrics[learner.loss_name][0] for learner in model.learners])
+    loss = tf.add_n([metrics[x.loss_name][0] for x in model.LearnersOf(batch)])
   for call in calls:
     if not _AllFinite(call.outputs):
       return (

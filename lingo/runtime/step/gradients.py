@@ -77,12 +77,12 @@ def Differentiate(
   `share` maps the weight of a loss to a factor for that loss, and its gradients' weight.
   """
   scale = state.loss_scale.get(loss_scale.SCALE)
-  values = state.weights
-  with tf.GradientTape(len(model.learners) > 1, watch_accessed_variables=False) as tape:
-    tape.watch([values[w.path] for learner in model.learners for w in learner.weights])
+  values, learners = state.weights, model.LearnersOf(batch)
+  with tf.GradientTape(len(learners) > 1, watch_accessed_variables=False) as tape:
+    tape.watch([values[w.path] for learner in learners for w in learner.weights])
     metrics, updates = CallTask(model.task, model.Theta(values), step, batch, **ambient)
   grads = {}
-  for learner in model.learners:
+  for learner in learners:
     (loss, weight), seed = Loss(learner, metrics), scale
     if share:
       factor, weight = share(weight)

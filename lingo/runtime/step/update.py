@@ -35,7 +35,8 @@ def Update(
   """
   metrics = {name: mean.values[''] for name, mean in given.metrics.items()}
   updates = given.updates.values
-  losses = [metrics[learner.loss_name] for learner in model.learners]
+  learners = [x for x in model.learners if x.params.name in given.grads]
+  losses = [metrics[learner.loss_name] for learner in learners]
   floats = [x for x in (*losses, *updates.values()) if x.dtype.is_floating]
   finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in floats])
   moved = {
@@ -43,10 +44,8 @@ def Update(
     for k, x in updates.items()
   }
   new, guarded = TrainState.OfWeights(moved), TrainState.Of({})
-  is_alone = (
-    len(model.learners) == 1
-  )  # It then guards its own results, which is faster.
-  for learner in model.learners:
+  is_alone = len(learners) == 1  # It then guards its own results, which is faster.
+  for learner in learners:
     name = learner.params.name
     values: Tensors = {
       w.path: new.weights.get(w.path, state.weights[w.path]) for w in learner.weights
@@ -67,7 +66,9 @@ def Update(
     changed.optimizer[name] = learner_lib.ByWeight(result.state)
     finite &= result.finite
     metrics |= {k if is_alone else f'{k}/{name}': x for k, x in result.metrics.items()}
-  new.averages.update(_Averages(model, state, new.weights | guarded.weights, step))
+  new.averages.update(
+    _Averages(model, state, state.weights | new.weights | guarded.weights, step)
+  )
   old = state.Leaves()
   kept = {key: tf.where(finite, x, old[key]) for key, x in new.Leaves().items()}
   new = guarded.With(TrainState.Of(kept))
@@ -82,17 +83,16 @@ def _Adjustment(
   model: live_model.LiveModel, learner: Any, values: Tensors
 ) -> dict[str, Any]:
   """The task sees each weight as a variable, for its name; on a mesh, as its value."""
-  if type(model.task).AdjustGradients is base_task.BaseTask.AdjustGradients:
+  task = model.TaskOf(learner)
+  if type(task).AdjustGradients is base_task.BaseTask.AdjustGradients:
     return {}
   shown = {
     w.path: dataclasses.replace(w, variable=values[w.path]) if w.variable is None else w
     for w in learner.weights
   }
-  vmap = model.task.MapWeights(lambda w: (shown.get(w.path) or w).variable)
+  vmap = task.MapWeights(lambda w: (shown.get(w.path) or w).variable)
   return {
-    'adjust': learner_lib.Adjuster(
-      model.task.AdjustGradients, vmap, list(shown.values())
-    )
+    'adjust': learner_lib.Adjuster(task.AdjustGradients, vmap, list(shown.values()))
   }
 
 

@@ -71,8 +71,9 @@ class Progress(Onlooker):
         self._bar.stop()
 
   def _Status(self, training: Training) -> str:
-    name = self._loop.position.model.learners[0].loss_name
-    parts = [f'loss {training.metrics.get(name, math.nan):.4f}']
+    name = self._loop.position.model.LearnersOf(training._delivery.batch)[0].loss_name
+    label = name if name.partition('/')[0] in training.task._Tasks() else 'loss'
+    parts = [f'{label} {training.metrics.get(name, math.nan):.4f}']
     if self._seconds:
       count, unit = (self._tokens, 'tokens') if self._tokens else (self._steps, 'steps')
       left = round((training.last_step - training.step) * self._seconds / self._steps)

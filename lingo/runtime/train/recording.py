@@ -12,6 +12,7 @@ class Recording(Onlooker):
   def __init__(self, log: history.History) -> None:
     super().__init__()
     self._log = log
+    self._others: dict[str, float] = {}
 
   def Begin(self, training: Training) -> None:
     with training._team.WithoutDeadline():
@@ -22,12 +23,17 @@ class Recording(Onlooker):
     self._started = time.monotonic() - earlier
 
   def AfterStep(self, training: Training) -> None:
+    tasks = training.task._Tasks()
+    if '' not in tasks:  # A record then has each task's last step since the one before.
+      pairs = training.metrics.items()
+      self._others |= {k: x for k, x in pairs if k.partition('/')[0] in tasks}
     if (
       training.step in (1, training.last_step)
       or IsDue(training.step, training._run.config.task.train.summary_interval_steps)
       or training.metrics[update.SKIPPED]
     ):
-      RecordStep(training)
+      RecordStep(training, self._others)
+      self._others = {}
 
   def OnRecord(
     self, training: Training, dataset: str, values: dict[str, float]
@@ -41,5 +47,6 @@ class Recording(Onlooker):
     self._log.close()
 
 
-def RecordStep(training: Training) -> None:
-  training.Record('train', evaluator.WithDerived(training.task, training.metrics))
+def RecordStep(training: Training, others: dict[str, float] | None = None) -> None:
+  metrics = (others or {}) | training.metrics
+  training.Record('train', evaluator.WithDerived(training.task, metrics))

@@ -253,7 +253,11 @@ def _Result(session, p, call):
 def Results():
   found = {}
   for i, (p, call) in enumerate(_Cases()):
-    with tf.Graph().as_default(), tf.Session() as session, cluster_factory.SetEval(True):
+    with (
+      tf.Graph().as_default(),
+      tf.Session() as session,
+      cluster_factory.SetEval(True),
+    ):
       found[f'{i} {p.cls.__name__}'] = _Result(
         session, p.Copy().Set(name=f'x{i}'), call
       )

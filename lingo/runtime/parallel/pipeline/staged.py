@@ -99,7 +99,7 @@ class _Program:
       learner.params.name: self._Backward(
         learner, metrics, state, sums[learner.params.name]
       )
-      for learner in self._model.learners
+      for learner in self._model.LearnersOf(part.batch)
     }
     result = gradients.Contribute(grads, metrics, updates)
     last = _Key.Of(max(self._layout.ops.values()), False)
@@ -187,7 +187,7 @@ class Pipeline(executors.Executor):
     parts = [microbatches.Part.Of(batch, span) for span in spans]
     sums = {
       learner.params.name: {w.path: self._Zeros(w) for w in learner.weights}
-      for learner in self._model.learners
+      for learner in self._model.LearnersOf(batch)
     }
     programs = [self._ProgramFor(state, step, part, sums) for part in parts]
     values = [
