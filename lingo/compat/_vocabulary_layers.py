@@ -140,7 +140,7 @@ class SharedSoftmaxLayer(base_layer.BaseLayer):
 
 
 class ConvSoftmax(quant_utils.QuantizableLayer):
-  """Logits alone, through an optional narrow layer. Weights are shaped as filters of width 1."""
+  """Logits alone, through an optional narrow layer. Weights are filters of width 1."""
 
   MIXES_DTYPES = True
 

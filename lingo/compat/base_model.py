@@ -12,7 +12,7 @@ from lingo.core import NestedMap, context
 from lingo.model import settings
 from lingo.model.base_task import Decoded as DecodeFinalizeArgs
 
-__all__ = ['BaseTask', 'DecodeFinalizeArgs', 'SingleTaskModel']
+__all__ = ['BaseTask', 'DecodeFinalizeArgs', 'MultiTaskModel', 'SingleTaskModel']
 __getattr__ = _refusals.ForModule(__name__, __all__)
 
 _UNNEEDED = {
@@ -149,6 +149,10 @@ class _Processing(runtime.Hook):
 
   def Begin(self, training: runtime.Training) -> None:
     self._task = training.task
+    if '' not in self._task._Tasks():
+      raise errors.UnsupportedError(
+        'A task among several cannot define ProcessFPropResults. Use a Hook.'
+      )
     self._weights: dict[str, tf.Tensor] = {}
     self._replay = tf.function(self._Replay, autograph=False)
     self._Remember(training)
@@ -206,3 +210,46 @@ class SingleTaskModel(config.Configurable):
 
   def ConstructDecodeGraph(self, task_name: str | None = None) -> Any:
     return self.tasks[0].Decode(self.tasks[0].GetInputBatch())
+
+
+class MultiTaskModel(
+  model.MultiTaskModel, _adapting.Adapter, adapts=model.MultiTaskModel
+):
+  """lingo's, with `task_probs` and Lingvo's variable names."""
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('task_probs', config.Params(), 'If set, the weight of each task.')
+    p.Define(
+      'task_name_var_scope', True, "Whether a task's key starts its variables' names."
+    )
+    _adapting.DefineUnneeded(p, {'share_model_object': False})
+    _adapting.DefineUnneeded(p.train, _UNNEEDED)
+    _adapting.DefineRefused(p, task_global_step=False)
+    return p
+
+  @classmethod
+  def _InputFor(cls, p: config.Params, source: Any) -> Any:
+    found = super()._InputFor(p, source)
+    if weights := dict(p.task_probs.IterParams()):
+      if p.task_schedule and p.task_schedule != model.TaskSchedule.Params():
+        raise errors.ConfigError('Set task_probs or task_schedule, not both.')
+      found.schedule = model.TaskSchedule.Params().Set(weights=weights)
+    return found
+
+  def __init__(self, params: config.InstantiableParams) -> None:
+    _adapting.RequireDefaults(params)
+    _adapting.NoteUnneeded(params)
+    super().__init__(params)
+
+  def _child_variable_scope_override(self) -> dict[str, list[str]]:
+    keys = self.params.task_params.GetKeys() if self.params.task_name_var_scope else ()
+    return {f'tasks.{key}': [key] for key in keys}
+
+  @property
+  def task_names(self) -> list[str]:
+    return sorted(self.tasks)
+
+  def GetTask(self, task_name: str) -> Any:
+    return self.tasks[task_name]

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from lingo import errors
-from lingo.data import delimited, files, idx, parallel, tally, tfrecord
+from lingo.data import conll, delimited, files, idx, parallel, tally, tfrecord
 from lingo.text import lines
 
 
@@ -28,6 +28,8 @@ def Read(
       return delimited.Read(paths[0], file_type, options)
     case 'jsonl':
       return _ReadJsonLines(paths[0], options)
+    case 'conll':
+      return conll.Read(paths[0], options)
     case 'tfrecord':
       return enumerate(tfrecord.Read(paths[0]), 1)
     case 'arrays':

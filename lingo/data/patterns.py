@@ -12,6 +12,7 @@ FILE_TYPES = (
   'csv',
   'tsv',
   'jsonl',
+  'conll',
   'tfrecord',
   'arrays',
   'idx',

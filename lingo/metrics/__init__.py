@@ -5,6 +5,7 @@ from lingo.metrics.classification import F1Metric, MCCMetric
 from lingo.metrics.curves import WritePrecisionRecall
 from lingo.metrics.error_rate import CharacterErrorRateMetric, WordErrorRateMetric
 from lingo.metrics.ranking import AUCMetric, CorrelationMetric
+from lingo.metrics.spans import SpanF1Metric
 from lingo.metrics.translation import ChrfMetric, CorpusBleuMetric, SacreBleuMetric
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
   'F1Metric',
   'MCCMetric',
   'SacreBleuMetric',
+  'SpanF1Metric',
   'WordErrorRateMetric',
   'WritePrecisionRecall',
 ]

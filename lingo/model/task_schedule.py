@@ -24,7 +24,7 @@ class TaskSchedule(config.Configurable):
     super().__init__(params)
     self._weights = {
       name: x.Instantiate() if isinstance(x, config.InstantiableParams) else x
-      for name, x in params.weights.items()
+      for name, x in getattr(params, 'weights', {}).items()
     }
 
   def Weights(self, step: int) -> Mapping[str, float]:

@@ -112,3 +112,34 @@ class Classifier(_FineTune):
     p = self._Task(bert.Classifier, ['pooler', 'softmax'])
     p.eval.Set(best_metric='accuracy', best_is_highest=True)
     return p
+
+
+@config.RegisterSingleTaskModel
+class Tagger(_FineTune):
+  """A pretrained BERT on the `tokens` and `tags` of train.jsonl or train.conll."""
+
+  TOKEN_COLUMN = 'tokens'
+  TAG_COLUMN = 'tags'
+  CLASS_NAMES: tuple[str, ...] = ()  # Default: the tags of the training file.
+  LEARNING_RATE = 1e-4
+
+  def _Sentences(self, split: str) -> config.InstantiableParams | None:
+    p = bert.TaggedTextInput.Params().Set(
+      token_column=self.TOKEN_COLUMN, tag_column=self.TAG_COLUMN
+    )
+    return self._Input(p, split, bert.TAGGED_ENDINGS)
+
+  @functools.cached_property
+  def _class_names(self) -> Sequence[str]:
+    train = self._Sentences('train')
+    assert train
+    return self.CLASS_NAMES or bert.FindTags(train, self.datadir)
+
+  def _Split(self, split: str) -> config.InstantiableParams | None:
+    p = self._Sentences(split)
+    return p and p.Set(class_names=list(self._class_names))
+
+  def Task(self) -> config.InstantiableParams:
+    p = self._Task(bert.Tagger, ['softmax'])
+    p.eval.Set(best_metric='accuracy', best_is_highest=True)
+    return p

@@ -5,7 +5,7 @@ import numpy as np
 from lingo import config, errors, model
 from lingo.data import tally
 from lingo.model import inference
-from lingo.tasks.bert import rows
+from lingo.tasks.bert import rows, tagged_input
 
 
 class _TextFrontend(model.Frontend):
@@ -45,6 +45,34 @@ class Labeller(_TextFrontend, inference.ClassFrontend):
 
   def _Length(self, line: str) -> int:
     return min(len(self._tokenizer.Encode(line)), self.params.context)
+
+
+class WordLabeller(_TextFrontend):
+  """Answers words that spaces separate with their tags, separated likewise."""
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('class_names', [], 'The name of each label.')
+    return p
+
+  def PredictWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[str]:
+    def Batch(batch: list[tuple[list[int], list[int]]]) -> list[np.ndarray]:
+      given, starts = zip(*batch, strict=True)
+      labels = run('default', **rows.Padded(self._tokenizer, given))['labels']
+      return [row[at] for row, at in zip(labels, starts, strict=True)]
+
+    p = self.params
+    parts = [
+      list(tagged_input.Rows(self._tokenizer, x.split(), p.context)) for x in lines
+    ]
+    flat = [row for own in parts for row in own]
+    for ids, _ in flat:
+      tally.Tokens(ids, self._tokenizer)
+    found = iter(inference.InBatches(Batch, flat, lambda r: len(r[0]), self._MostRows))
+    return [
+      ' '.join(p.class_names[i] for _ in own for i in next(found)) for own in parts
+    ]
 
 
 class Embedder(_TextFrontend):

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -189,26 +189,36 @@ def FindClasses(
 
   Without the files, it returns two stand-ins, so that the config can still be shown.
   """
+  names: dict[str, str] = {}
+  for label in FindLabels(params, datadir, lambda record: _Cells(record)[-1:]):
+    names.setdefault(_Fold(label), label)
+  return tuple(names[key] for key in sorted(names))
+
+
+def FindLabels(
+  params: config.InstantiableParams,
+  datadir: str | None,
+  labels_of: Callable[[data.Record], list[str]],
+) -> list[str]:
   p = params.Copy().Set(datadir=datadir or '', tokenizer=None)
   p.file_datasource.Set(holdout=0.0, read_holdout=False)
   parts = p.Instantiate().parts
   try:
     if not (datadir and parts[0].Match()):
-      return '0', '1'
+      return ['0', '1']
   except errors.DataError:  # The reader will say so.
-    return '0', '1'
-  names: dict[str, str] = {}
+    return ['0', '1']
+  labels: dict[str, None] = {}
   with tally.Collecting():
     for part in parts:
       for record in records.ReadRecords(part):
         try:
-          if label := _Cells(record)[-1]:
-            names.setdefault(_Fold(label), label)
+          labels |= dict.fromkeys(filter(None, labels_of(record)))
         except ValueError as e:
           tally.Fault(f'{part.Path(record.file)}:{record.line}: {e}')
-  if len(names) < 2:
+  if len(set(map(_Fold, labels))) < 2:
     raise errors.DataError(
       f'{parts[0]}: a classifier needs two or more classes, but the column '
-      f'{p.label_column!r} holds {list(names.values())}.'
+      f'{parts[0].options.columns[-1]!r} holds {list(labels)[:1]}.'
     )
-  return tuple(names[key] for key in sorted(names))
+  return list(labels)

@@ -1,4 +1,4 @@
-"""BERT: a masked language model, a classifier or a sentence encoder."""
+"""BERT: a masked language model, a classifier, a tagger or a sentence encoder."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -29,6 +29,17 @@ def EncoderTable(prefix: str) -> dict[str, Entry]:
     **Dense(f'{LAYER}.fflayer.fflayer.fc[1]', f'{theirs}.output.dense'),
     **Norm(f'{LAYER}.fflayer.layer_norm', f'{theirs}.output.LayerNorm'),
   }
+
+
+def TaggerHead(name: str, *unused: str) -> Head:
+  table = ClassifierTable('', 'classifier')
+  return Head(
+    f'{name}ForTokenClassification',
+    'bert.text.Tagger',
+    fresh=('softmax',),
+    ignore=('embeddings.position_ids', 'pooler.*', 'classifier.*', *unused),
+    table={path: x for path, x in table.items() if path.startswith('softmax')},
+  )
 
 
 def ClassifierTable(pooler: str, last: str) -> dict[str, Entry]:
@@ -76,6 +87,7 @@ class Bert(family.Family):
       ignore=(*_UNUSED, 'cls.predictions.*', 'classifier.*'),
       table=ClassifierTable('bert.pooler.dense', 'classifier'),
     ),
+    bert.Tagger: TaggerHead('Bert', 'cls.*'),
     bert.SentenceEncoder: sentences.Head('BertModel', 'cls.*', 'classifier.*'),
   }
   TOKENS = {

@@ -46,6 +46,7 @@ class DistilBert(Bert):
       ignore=(*_UNUSED, 'vocab_*', 'classifier.*'),
       table=bert_family.ClassifierTable('pre_classifier', 'classifier'),
     ),
+    bert.Tagger: bert_family.TaggerHead('DistilBert', 'vocab_*', 'pre_classifier.*'),
     bert.SentenceEncoder: sentences.Head('DistilBertModel', 'vocab_*', '*classifier.*'),
   }
   PREFIX = 'distilbert.'

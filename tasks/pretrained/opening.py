@@ -88,6 +88,6 @@ def _Attributes(
       'MAX_LENGTH': most,
       'SEQ_LEN': min(most, getattr(recipe, 'SEQ_LEN', most)),
     }
-  if found.task is bert.Classifier:
+  if found.task in (bert.Classifier, bert.Tagger):
     attributes['CLASS_NAMES'] = found.class_names
   return attributes

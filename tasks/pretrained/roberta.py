@@ -24,6 +24,7 @@ def _Heads(name: str) -> dict[type, Head]:
       ignore=(*_UNUSED, 'lm_head.*', 'classifier.*'),
       table=bert_family.ClassifierTable('classifier.dense', 'classifier.out_proj'),
     ),
+    bert.Tagger: bert_family.TaggerHead(name, 'lm_head.*'),
     bert.SentenceEncoder: sentences.Head(f'{name}Model', 'lm_head.*', 'classifier.*'),
   }
 
