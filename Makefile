@@ -26,7 +26,7 @@ test-slow: venv
 
 test-peers: venv build/peers/lingvo/.installed build/peers/transformers/.installed
 	TRANSFORMERS_PYTHON=$(abspath build/peers/transformers/bin/python) $(BIN)/pytest -q tests/tasks/pretrained/test_exporting.py
-	LINGVO_PYTHON=$(abspath build/peers/lingvo/bin/python) $(BIN)/pytest -q tests/compat/test_clients.py
+	LINGVO_PYTHON=$(abspath build/peers/lingvo/bin/python) $(BIN)/pytest -q tests/compat/test_clients.py tests/compat/test_families.py
 
 goldens: venv
 	$(BIN)/lingo golden --all --update
@@ -53,7 +53,7 @@ build/peers/transformers/.installed:
 		peft==0.22.0 trl==1.20.0 sentence-transformers==6.3.0 soundfile && touch $@
 
 build/peers/lingvo/.installed:
-	$(PYTHON310) -m venv $(@D) && $(@D)/bin/pip install --quiet lingvo==0.13.1 && touch $@
+	$(PYTHON310) -m venv $(@D) && $(@D)/bin/pip install --quiet lingvo==0.13.1 tensorflow-probability==0.21.0 && touch $@
 
 format: venv
 	$(BIN)/ruff check --fix --quiet .

@@ -99,6 +99,22 @@ def _T5(folder):
   return ['red']
 
 
+def _Tagged(folder):
+  tiny_pretrained.WriteBert(folder / 'model')
+  rng = random.Random(0)
+  rows = [
+    {
+      'tokens': words,
+      'tags': ['B-C' if word in ('red', 'blue') else 'O' for word in words],
+      'size': list(map(len, words)),
+    }
+    for words in (rng.choices(list(_WORDS), k=rng.randint(1, 4)) for _ in range(60))
+  ]
+  _WriteLines(folder / 'train.jsonl', rows)
+  _WriteLines(folder / 'dev.jsonl', rows[:9])
+  return ['red cat runs']
+
+
 def _Whisper(folder):
   tiny_pretrained.WriteRecorded('whisper', folder / 'model')
   return _Tones(folder)
@@ -119,6 +135,7 @@ class Family:
 
 
 _SMALL = 'NUM_LAYERS=1 MODEL_DIM=8 NUM_HEADS=2 WARMUP_STEPS=2'
+_TAGGING = f'{_SMALL} VOCAB_SIZE=40 MAX_LENGTH=16 TOKEN_BUDGET=128'
 _GREEDY = {'temperature': 0, 'max_length': 6}
 
 FAMILIES = {
@@ -161,8 +178,18 @@ FAMILIES = {
   ),
 }
 
-# Their tiny models are those that transformers wrote.
+# These have no stored runs of a release. Most start from models that transformers wrote.
 RECORDED = {
+  'tagger': Family(
+    'bert.text.Tagger', _Tagged, 'PRETRAINED={data}/model MAX_LENGTH=16'
+  ),
+  'tagging': Family('tagging.text.Tiny', _Tagged, _TAGGING),
+  'joint': Family(
+    'tagging.text.Joint',
+    _Tagged,
+    f"{_TAGGING} TAG_COLUMNS=('tags','size')",
+    {'task': 'tags'},
+  ),
   'chat': Family(
     'lm.chat.FineTune', _Chats, 'PRETRAINED={data}/model SEQ_LEN=48', _GREEDY
   ),

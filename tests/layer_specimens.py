@@ -101,6 +101,12 @@ SPECIMENS = [
     STEP_PAD,
     segment_id=Ids('T', 'B', 1, below=2),
   ),
+  Specimen(P(layers.BidirectionalFRNN, fwd=_LSTM, bak=_LSTM), STEPS, STEP_PAD),
+  Specimen(
+    P(layers.LayerNormalizedLSTMCellSimple, num_input_nodes=4, num_output_nodes=3),
+    NestedMap(m=Floats('B', 3), c=Floats('B', 3)),
+    NestedMap(act=[Floats('B', 4)], padding=np.zeros([1, 1], np.float32)),
+  ),
   Specimen(
     P(layers.FusedAttention, input_dim=4, hidden_dim=6, num_heads=2),
     X,

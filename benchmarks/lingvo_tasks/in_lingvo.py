@@ -100,7 +100,10 @@ def Main():
     _Print(step=step, log_pplx=loss)
   if args.decode:
     ((task, batches),) = _Passes(
-      experiment, 'Test', saved[-1:], lambda t: t.Decode(t.GetInputBatch())
+      experiment,
+      'Test',
+      saved[-1:],
+      lambda t: t.Decode(t.input.GetPreprocessedInputBatch()),
     )
     metrics = task.CreateDecoderMetrics()
     for batch in batches:

@@ -70,7 +70,10 @@ def test_every_command_runs(name, tmp_path, cli):
   for command in commands:
     status, out, err = cli(*command)
     assert status == 0 and out, (command, err)
-  answers = [cli('predict', f'--logdir={folder}', line)[:2] for folder in (run, export)]
+  asked = [line, *['--task=tags'] * (key == 'joint')]
+  answers = [
+    cli('predict', f'--logdir={folder}', *asked)[:2] for folder in (run, export)
+  ]
   assert answers[0] == answers[1] and answers[0][0] == 0
   tried = {command[0] for command in commands} | {'predict', 'decode', 'verify', 'tune'}
   tried.add('compile')

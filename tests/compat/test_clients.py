@@ -11,9 +11,13 @@ import subprocess
 import pytest
 import tensorflow as tf
 
-_EACH = pytest.mark.parametrize('name', ['graphs', 'inputs', 'schedules'])
+_EACH = pytest.mark.parametrize(
+  'name', ['graphs', 'inputs', 'schedules', 'layers', 'search']
+)
+_TOLERANCES = {'layers': (1e-4, 1e-5), 'search': (1e-4, 1e-5)}
 _PRINT = (
-  'import json, runpy, sys; print(json.dumps(runpy.run_path(sys.argv[1])["Results"]()))'
+  'import json, runpy, sys, lingvo.compat as tf; tf.flags.FLAGS.mark_as_parsed(); '
+  'print(json.dumps(runpy.run_path(sys.argv[1])["Results"]()))'
 )
 
 
@@ -23,7 +27,9 @@ def _Compare(found, reference, name):
   for key, value in recorded.items():
     tf.nest.assert_same_structure(found[key], value)
     wanted = [
-      pytest.approx(x, 1e-5, 1e-7) if isinstance(x, float) else x
+      pytest.approx(x, *_TOLERANCES.get(name, (1e-5, 1e-7)))
+      if isinstance(x, float)
+      else x
       for x in tf.nest.flatten(value)
     ]
     assert tf.nest.flatten(found[key]) == wanted, key

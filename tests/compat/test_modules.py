@@ -38,8 +38,8 @@ def test_a_module_has_what_it_exports_and_refuses_the_rest(name):
 
 
 def test_a_missing_module_says_what_to_use():
-  with pytest.raises(ImportError, match=r'no recurrent.*FRNN'):
-    from lingo.compat import recurrent  # noqa: F401
+  with pytest.raises(ImportError, match=r'no builder.*Builder'):
+    from lingo.compat import builder  # noqa: F401
 
 
 def test_structures_flatten_pack_and_transform():

@@ -48,22 +48,22 @@ def test_a_file_keeps_its_encoding_and_line_ends(cli, tmp_path, encoding):
 
 def test_what_lingo_lacks_is_listed_by_line(cli, tmp_path):
   source = """import lingvo.compat as tf
-from lingvo.core import base_model, layers, recurrent
+from lingvo.core import base_model, layers, builder
 from lingvo.tasks.asr import decoder
 class A(base_model.BaseTask):
   def F(self, layers):
-    return layers.append, tf.nn.nothing, recurrent.Recurrent
+    return layers.append, tf.nn.nothing, builder.Base
 class B(A):
   def PostTrainingLoop(self):
-    return layers.EmbeddingLayer, layers.FCLayer.Params().Set(input_dims=1)
+    return layers.CCTGatingNetwork, layers.FCLayer.Params().Set(input_dims=1)
 """
   wanted = [
-    'a.py:2: lingo has no recurrent. Use rnn_layers.FRNN',
+    'a.py:2: lingo has no builder. Use lingo.layers.Builder',
     'a.py:3: lingo has no lingvo.tasks.asr.decoder.',
     'a.py:6: TensorFlow has no tf.nn.nothing.',
     'a.py:8: B defines PostTrainingLoop, which lingo would never call.',
     "a.py:9: FCLayer has no field input_dims. Did you mean 'input_dim'",
-    'a.py:9: lingo has no layers.EmbeddingLayer. Use SimpleEmbeddingLayer.',
+    'a.py:9: lingo has no layers.CCTGatingNetwork.',
   ]
   _, lacks = _Port(cli, tmp_path, source.encode())
   assert [line[: len(x)] for line, x in zip(lacks, wanted, strict=True)] == wanted
@@ -118,6 +118,6 @@ def test_lingvos_image_task_trains_evaluates_and_decodes(
 
 
 def test_a_hint_offers_only_public_modules(cli, tmp_path):
-  source = b'from lingvo.core import gshard_decode, gshard_builder\n'
+  source = b'from lingvo.core import gshard_build, gshard_builder\n'
   (lack,) = _Port(cli, tmp_path, source)[1]
   assert "'gshard_builder'" in lack and "'_gshard" not in lack

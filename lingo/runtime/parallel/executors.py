@@ -44,7 +44,7 @@ class Executor:
 
   def Stage(self, batch: NestedMap, part: base_input.Part | None = None) -> NestedMap:
     """Copies a batch, or the `OwnRows` that `part` names, to where a step reads it."""
-    if not devices.HasGpus() or batches.HasVaryingLengths(batch):
+    if not devices.HasGpus() or batches.HasVaryingSizes(batch):
       return batch
     with tf.device('GPU:0'):
       return batch.Transform(lambda x: x if batches.IsText(x) else tf.identity(x))

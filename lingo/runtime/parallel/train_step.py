@@ -74,8 +74,8 @@ class TrainStep:
     self, step: int, batch: NestedMap, variable_filter: str = ''
   ) -> Callable[[], dict[str, float]]:
     """Hands a step to the devices. What it returns waits for that, and gives the metrics."""
-    if self.xla and self._plan.xla is None and batches.HasVaryingLengths(batch):
-      _log.info('Batches have any length, and XLA would compile each: it is not used.')
+    if self.xla and self._plan.xla is None and batches.HasVaryingSizes(batch):
+      _log.info('Batches have any shape, and XLA would compile each: it is not used.')
       self._Use(xla=False)
     batch = self.executor.Stage(batch)
     values = self._Run(step, batch, variable_filter)

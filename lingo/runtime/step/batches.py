@@ -52,8 +52,8 @@ def Fixed(batch: NestedMap, first_free: float = math.inf) -> NestedMap:
   )
 
 
-def HasVaryingLengths(batch: NestedMap) -> bool:
-  return any(any(base_input.VaryingAxes(x)) for x in batch.Flatten())
+def HasVaryingSizes(batch: NestedMap) -> bool:
+  return any(map(base_input.VaryingAxes, batch.Flatten()))
 
 
 def IsText(x: Any) -> bool:
