@@ -35,8 +35,7 @@ class SharedEncoderModel(base_model.MultiTaskModel):
         raise errors.ConfigError(f'{part}_to_share must be one of {", ".join(tasks)}.')
       for task in tasks.values():
         task.Set(**{part: tasks[owner].Get(part).Copy()})
-    first = self.params.encoder_to_share  # Its name is the one that the weights have.
-    return {first: tasks[first]} | tasks
+    return tasks
 
 
 class SharedEncoderDecoderModel(SharedEncoderModel):

@@ -198,7 +198,7 @@ def test_lingvos_ways_to_share():
   plain = {f'{task}/t/{part}' for task in 'ab' for part in ('net', 'encoder')}
   assert Names(base_model.MultiTaskModel.Params()) == plain
   encoder = multitask_model.SharedEncoderModel.Params().Set(encoder_to_share='b')
-  assert Names(encoder) == plain - {'a/t/encoder'}
+  assert Names(encoder) == plain - {'b/t/encoder'}
   regex = multitask_model.RegExSharedVariableModel.Params()
   assert Names(regex.Set(variable_renaming_rules=[('./t/net/(.*)', 'net/%s')])) == (
     plain - {'b/t/net'}

@@ -83,7 +83,7 @@ class TrainStep:
     names = self.metric_names = self._names.setdefault(keys, self.metric_names)
     is_new = traced is not None and traced not in self._flops
     if is_new:
-      is_sized = all(x.shape.is_fully_defined() for x in traced.inputs)
+      is_sized = all(x.shape.is_fully_defined() for x in traced.graph.inputs)
       self._flops[traced] = flops.CountFlops(traced.graph) if is_sized else 0.0
       if len(self._flops) == 1:
         plan.NoteUnusedPlacement(self._model, traced.graph)

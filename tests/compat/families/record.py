@@ -31,6 +31,7 @@ def _Record(name, prefix):
     if task.params.decoder:
       decoded = task.Decode(task.input.GetPreprocessedInputBatch())
       fetches |= {key: decoded[key] for key in ('topk_decoded', 'topk_scores')}
+    session.run(tf.global_variables_initializer())
     tf.train.Saver(list({id(v): v for v in task.vars.Flatten()}.values())).restore(
       session, prefix
     )

@@ -53,12 +53,12 @@ def Forward(
   )
 
 
-def Plan(model: live_model.LiveModel) -> Layout:
+def Plan(model: live_model.LiveModel, task: int = 0) -> Layout:
   """Lays out a model, after balancing its stages if it assigns none. It may be dry.
 
   The batch is synthetic, so the result does not depend on where a run resumes.
   """
-  batch = model.task.input_generator.SyntheticBatch()
+  batch = model.task.input_generator.SyntheticBatch(task)
   scalar, count = tf.TensorSpec([], tf.int64), StageCount(model)
   specs = {path: weight.spec for path, weight in model.weights.items()}
   part = microbatches.Part(batch.Transform(tf.convert_to_tensor), scalar)
@@ -78,10 +78,10 @@ def Plan(model: live_model.LiveModel) -> Layout:
 def PlaceWeights(model: live_model.LiveModel) -> None:
   """Says where each variable is to be made. Call it before `model.Load`."""
   if IsPlaced(model) and not any(w.device for w in model.weights.values()):
-    found = Plan(model)
-    names = DeviceNames(found)
+    layouts = [Plan(model, i) for i in range(len(model.task._Tasks()))]
+    names = max(map(DeviceNames, layouts), key=len)
     for path, weight in model.weights.items():
-      weight.device = names[found.weights[path].device]
+      weight.device = names[max(found.weights[path].device for found in layouts)]
 
 
 def DeviceNames(found: Layout) -> list[str]:
