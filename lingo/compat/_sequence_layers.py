@@ -140,7 +140,7 @@ class StackingOverTime(base_layer.BaseLayer):
   def window_size(self) -> int:
     return self.WindowSize(self.params)
 
-  def FProp(self, inputs: Any, paddings: Any = None) -> tuple[tf.Tensor, Any]:  # type: ignore[override]
+  def FProp(self, inputs: Any, paddings: Any = None) -> tuple[tf.Tensor, Any]:
     """It takes no theta. A window is padding `[B, T, 1]` if all its steps are."""
     p, time = self.params, core.GetShape(inputs, 2)[1]
 

@@ -29,7 +29,9 @@ class GradNormTracker(Configurable):
     total, squares, weight = (slots[name] for name in SLOTS)
     mean = total / (weight + 1e-6)
     spread = tf.sqrt(tf.maximum(squares / (weight + 1e-6) - mean**2, 1e-6))
-    cap = tf.maximum(tf.math.expm1(mean + p.clip_threshold * spread), p.grad_norm_clip_cap_min)
+    cap = tf.maximum(
+      tf.math.expm1(mean + p.clip_threshold * spread), p.grad_norm_clip_cap_min
+    )
     seen = tf.math.log1p(tf.minimum(norm, cap))
     news = zip(SLOTS, (seen, seen**2, 1.0), strict=True)
     moved = {k: slots[k] * p.decay + (1 - p.decay) * x for k, x in news}

@@ -71,7 +71,8 @@ class Progress(Onlooker):
         self._bar.stop()
 
   def _Status(self, training: Training) -> str:
-    name = self._loop.position.model.LearnersOf(training._delivery.batch)[0].loss_name
+    names = [x.loss_name for x in self._loop.position.model.learners]
+    name = next(filter(training.metrics.__contains__, names), names[0])
     label = name if name.partition('/')[0] in training.task._Tasks() else 'loss'
     parts = [f'{label} {training.metrics.get(name, math.nan):.4f}']
     if self._seconds:

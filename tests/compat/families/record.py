@@ -43,5 +43,6 @@ if __name__ == '__main__':
   tf.flags.FLAGS.mark_as_parsed()
   out = pathlib.Path(sys.argv[1])
   for name in sys.argv[2:]:
-    found = json.dumps(_Record(name, str(out / name)), default=bytes.decode)
+    with cluster_factory.ForTestingWorker(mode='sync', job='trainer_client'):
+      found = json.dumps(_Record(name, str(out / name)), default=bytes.decode)
     (out / f'{name}.json').write_text(found + '\n')
