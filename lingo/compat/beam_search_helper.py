@@ -46,7 +46,7 @@ class BeamSearchHelper(config.Configurable):
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
     p.Define('name', 'beam_search', 'A label.')
-    p.Define('num_hyps_per_beam', 8, 'K.')
+    p.Define('num_hyps_per_beam', 8, 'How many hypotheses each source keeps.')
     p.Define('length_normalization', 0.0, 'Scores are over `(length / 5 + 1)` to this.')
     p.Define('coverage_penalty', 0.0, 'Weighs the penalty for sources left unattended.')
     p.Define('target_seq_length_ratio', 1.0, "Targets' length over sources', for that.")
@@ -59,7 +59,7 @@ class BeamSearchHelper(config.Configurable):
     p.Define('terminate_beams_independently', False, 'Whether each input stops alone.')
     p.Define('target_sos_id', 1, 'The first input.')
     p.Define('target_eos_id', 2, 'Ends a hypothesis.')
-    p.Define('target_seq_len', 0, 'T.')
+    p.Define('target_seq_len', 0, 'The most tokens that a hypothesis has.')
     p.Define(
       'batch_major_state', True, 'If not, rows are axis 1 of states of rank 3 up.'
     )
