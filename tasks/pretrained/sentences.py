@@ -33,10 +33,19 @@ def Read(source: str) -> family.Settings:
   limits = hub.OptionalJson(source, 'sentence_bert_config.json')
   if not modes or limits.get('do_lower_case'):
     return {'unsupported': 'do_lower_case' if modes else f'the pooling {chosen}'}
+  path = hub.OptionalFile(source, 'config_sentence_transformers.json', is_rare=True)
+  more = hub.ReadJson(path) if path else {}
+  has_prompt = (more.get('prompts') or {}).get(more.get('default_prompt_name'))
+  if has_prompt or more.get('truncate_dim'):
+    return {'unsupported': 'default_prompt_name' if has_prompt else 'truncate_dim'}
+  # Newer versions keep the limit only in the tokenizer's settings.
+  most = limits.get('max_seq_length') or hub.OptionalJson(
+    source, 'tokenizer_config.json'
+  ).get('model_max_length')
   return {
     'pooling': modes[0],
     'normalize': kinds == _MODULES,
-    'max_seq_length': limits.get('max_seq_length'),
+    'max_seq_length': most,
   }
 
 
@@ -49,7 +58,7 @@ def Configure(p: config.Params, c: family.Settings) -> None:
   p.Set(
     pooling=c.get('pooling', 'mean'),
     normalize=c.get('normalize', False),
-    max_length=c.get('max_seq_length') or 0,
+    max_length=min(c.get('max_seq_length') or 0, p.encoder.max_length),
   )
 
 

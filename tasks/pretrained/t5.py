@@ -27,6 +27,10 @@ def _Stack(side: str, blocks: list[str]) -> dict[str, Entry]:
   return table
 
 
+def _Activation(kind: str) -> str:
+  return 'gelu_new' if kind == 'gated-gelu' else kind.removeprefix('gated-')
+
+
 _FLAN = {'feed_forward_proj': 'gated-gelu', 'tie_word_embeddings': False}
 
 
@@ -83,7 +87,16 @@ class T5(family.Family):
       raise errors.ConfigError(
         f'{source} has a decoder_start_token_id that is not its pad_token_id.'
       )
-    return super().Read(given, source)
+    settings = super().Read(given, source)
+    kind = settings['feed_forward_proj']
+    implied = {'dense_act_fn': _Activation(kind), 'is_gated_act': 'gated-' in kind}
+    for key, value in implied.items():
+      if given.get(key, value) != value:
+        raise errors.ConfigError(
+          f'{source} has {key}={given[key]!r}; with feed_forward_proj={kind!r}, lingo '
+          f'imports only {value!r}.'
+        )
+    return settings
 
   def Table(self, task: Any) -> Mapping[str, Entry]:
     """With a gate, `wi` is called `wi_0`."""
@@ -114,7 +127,6 @@ class T5(family.Family):
       epsilon=c['layer_norm_epsilon'], direct_scale=True, bias=False, center=False
     )
     kind = c['feed_forward_proj']
-    activation = 'gelu_new' if kind == 'gated-gelu' else kind.removeprefix('gated-')
     for stack, count in (p.encoder, None), (p.decoder, c['num_decoder_layers']):
       stack.Set(
         num_layers=count or c['num_layers'],
@@ -126,7 +138,7 @@ class T5(family.Family):
         stack,
         norm=norm,
         pre_layer_norm=True,
-        activation=activation,
+        activation=_Activation(kind),
         atten_dropout=rate,
         residual_dropout=rate,
       )

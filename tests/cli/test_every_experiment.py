@@ -53,7 +53,7 @@ def test_every_command_runs(name, tmp_path, cli):
   ]
   flags = [f'--set={text}' for text in [*settings, *_OWN_SETTINGS.get(name, [])]]
   logdir, export = f'--logdir={run}', tmp_path / 'export'
-  # These two compile several steps each. A random T5's logits are too sharp for bfloat16.
+  # These two compile several steps each. Rounding swamps a random T5's gradients.
   is_first = name == family.model and key not in ('t5', 'whisper', 'preferences')
   commands = [
     ('train', f'--model={name}', logdir, f'--datadir={data}', '--max_steps=2', *flags),

@@ -214,13 +214,32 @@ def _Changed(source, **changes):
     ('mixtral', {'num_experts_per_tok': 1}, 'num_experts_per_tok=1'),
     ('qwen2', {'layer_types': ['linear_attention'] * 2}, 'layer_types'),
     ('whisper', {'scale_embedding': True}, 'scale_embedding=True'),
-    ('t5', {'feed_forward_proj': 'gated-mish'}, "activation 'mish'"),
+    ('t5', {'feed_forward_proj': 'mish', 'dense_act_fn': 'mish'}, "activation 'mish'"),
+    ('flan-t5', {'dense_act_fn': 'gelu'}, "dense_act_fn='gelu'"),
     ('llama3', {'tie_word_embeddings': True}, 'no place for: lm_head.weight'),
   ],
 )
 def test_a_setting_that_is_not_supported_is_an_error(source, change, message):
   with pytest.raises(errors.UserError, match=message):
     pretrained.TaskParams(_Changed(source, **change)).Instantiate()
+
+
+def test_a_sentence_encoders_other_settings_are_read(tmp_path):
+  source = tiny_pretrained.WriteBert(tmp_path / 'model')
+  folder = pathlib.Path(_Changed(source, architectures=['BertModel']))
+  files = {
+    'modules.json': [{'type': 'Transformer'}, {'type': 'Pooling', 'path': 'pool'}],
+    'pool/config.json': {'pooling_mode': 'mean'},
+    'tokenizer_config.json': {'model_max_length': 7},
+  }
+  (folder / 'pool').mkdir()
+  for name, content in files.items():
+    (folder / name).write_text(json.dumps(content))
+  assert pretrained.TaskParams(source).max_length == 7
+  prompts = {'prompts': {'query': 'query: '}, 'default_prompt_name': 'query'}
+  (folder / 'config_sentence_transformers.json').write_text(json.dumps(prompts))
+  with pytest.raises(errors.ConfigError, match='default_prompt_name'):
+    pretrained.TaskParams(source)
 
 
 class Alpaca(llama.Llama):
