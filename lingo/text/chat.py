@@ -59,6 +59,8 @@ class ChatTemplate:
       token = value.get('content') if isinstance(value, dict) else value
       if key.endswith('_token') and isinstance(token, str):
         self._variables.setdefault(key, token)
+      elif key == 'bos_token' and p.sos_token == p.eos_token:  # It only stands in.
+        del self._variables[key]
 
   def Prompt(self, messages: Sequence[Message], tools: Any = None) -> list[int]:
     """Returns the ids after which the assistant's reply begins."""
@@ -71,7 +73,8 @@ class ChatTemplate:
   ) -> tuple[list[int], list[bool]]:
     """Returns the ids, and which of them are the assistant's from message `first` on.
 
-    Those are what it says, and the token that ends each of its turns.
+    Those are what it says, and the token that ends each of its turns. Any space that the
+    template puts between the two counts, or a reply would not learn to reach its end.
     """
     marks, (messages, tools) = self._Hidden([messages, tools])
     rendered = self._Render(messages, tools)
@@ -93,11 +96,10 @@ class ChatTemplate:
         continue
       start, stop = self._Span(rendered, messages, tools, turn, marks.free)
       closing = self._Closing(pieces, rendered, stop)
-      (n, head), (m, tail) = Head(start), Head(stop)
-      # A token that lies across the start or the end is counted.
+      n, head = Head(start)
+      # A token that lies across the start is counted.
       begin = before[n] + len(os.path.commonprefix([head, encoded[n]]))  # noqa: RUF071
-      end = before[m] + min(len(tail), len(encoded[m]))
-      for i in [*range(begin, end if stop > start else 0), before[closing]]:
+      for i in range(begin, before[closing] + 1):
         counted[i] = True
     return [i for ids in encoded for i in ids], counted
 

@@ -1,5 +1,6 @@
 """Reads conversations, and pairs of replies of which one is preferred."""
 
+import contextlib
 import functools
 import json
 from collections.abc import Iterator, Sequence
@@ -39,11 +40,28 @@ def _Message(given: dict[str, Any], where: str) -> Message:
     content = ''
   if not isinstance(content, str):
     raise errors.DataError(f'{where} has no text as its `content`.')
+  if given.get('weight') not in (None, 1):
+    raise errors.DataError(
+      f'{where} has a `weight`, but all replies count alike. To leave some out, give '
+      "them in the 'prompt', and the rest as the 'completion'."
+    )
   return {k: x for k, x in given.items() if x is not None} | {'content': content}
 
 
 def _IsTextPart(part: Any) -> bool:
   return isinstance(part, dict) and isinstance(part.get('text'), str)
+
+
+def _Tools(value: Any) -> list[Any] | None:
+  """Tables, and many JSON files too, hold the list as text."""
+  if isinstance(value, str):
+    with contextlib.suppress(ValueError):
+      value = json.loads(value.strip() or 'null')
+  if not isinstance(value, list | None):
+    raise errors.DataError(
+      f"'tools' is {json.dumps(value)[:40]}, where a list was expected."
+    )
+  return value
 
 
 class _Conversations(data.RecordInput):
@@ -75,8 +93,11 @@ class _Conversations(data.RecordInput):
     return fields
 
   def _Encoded(
-    self, prompt: list[Message], replies: list[Message], tools: Any
+    self, prompt: list[Message], replies: list[Message], fields: dict[str, Any]
   ) -> tuple[list[int], list[bool]]:
+    if fields.get('system') and [*prompt, *replies][0]['role'] != 'system':
+      prompt = Messages(fields['system'], 'system', 'system') + prompt
+    tools = _Tools(fields.get('tools'))
     ids, counted = self.template.Encode([*prompt, *replies], tools, len(prompt))
     counted[:1] = [False] * bool(ids)  # Nothing predicts the first token.
     stop = max((i + 1 for i, counts in enumerate(counted) if counts), default=0)
@@ -133,7 +154,7 @@ class ChatInput(_Conversations):
     if not any(x['content'].strip() or 'tool_calls' in x for x in replies):
       tally.Skip('no text')
       return
-    ids, counted = self._Encoded(prompt, replies, fields.get('tools'))
+    ids, counted = self._Encoded(prompt, replies, fields)
     if self._Fit(counted):
       limit = self.params.max_length
       yield {'tokens': ids[:limit], 'tokens_counted': counted[:limit]}
@@ -182,7 +203,7 @@ class PreferenceInput(_Conversations):
     limit = self.params.max_length
     for name, replies in ('chosen', chosen), ('rejected', rejected):
       example[name], example[f'{name}_counted'] = self._Encoded(
-        prompt, replies[shared:], fields.get('tools')
+        prompt, replies[shared:], fields
       )
     if self._Fit(example['chosen_counted'], example['rejected_counted']):
       yield {name: x[:limit] for name, x in example.items()}

@@ -8,6 +8,7 @@ import tensorflow as tf
 from lingo import config, core, errors
 from lingo.core import NestedMap, building
 from lingo.layers import lora
+from lingo.model import settings
 from lingo.tasks.lm.chat import ChatModel
 
 
@@ -15,7 +16,8 @@ class PreferenceModel(ChatModel):
   """Trains on the batches of a `PreferenceInput`, against the model that it began as.
 
   If only adapters are trained, that reference is the same weights without them.
-  Otherwise it is `reference`, a frozen copy of the initial weights.
+  Otherwise, and after a warm start, which may bring trained adapters, it is `reference`:
+  a frozen copy of the initial weights.
   """
 
   @classmethod
@@ -88,7 +90,8 @@ class _Reference(core.Rewrite):
   def Finish(self, root: core.BaseLayer) -> None:
     own = {w.path: w for w in root.Weights()}
     adapters = {w for x in root.Layers() for w in lora.Adapters(x)}
-    if adapters.issuperset(w for w in own.values() if w.trainable):
+    is_warm = settings.WarmStarts(root.params.train)
+    if not is_warm and adapters.issuperset(w for w in own.values() if w.trainable):
       return
     p = ChatModel.Params()
     p.Set(**{k: x for k, x in root.params.Copy().IterParams() if k in p and k != 'cls'})

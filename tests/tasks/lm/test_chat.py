@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import pathlib
 
 import numpy as np
 import pytest
@@ -52,6 +53,29 @@ def test_only_replies_and_their_ends_count(tokenizer):
   assert (
     _Counted(tokenizer, chats.Turns('a', ' a\n', 'a', '')) == 'a<|im_end|><|im_end|>'
   )
+
+
+def test_a_space_before_the_end_of_a_turn_counts(source):
+  spaced = '{% for m in messages %}{{ m.role }}: {{ m.content }} <|im_end|>{% endfor %}'
+  tokenizer = pretrained.TokenizerParams(source).Set(chat_template=spaced).Instantiate()
+  assert _Counted(tokenizer, chats.Turns('a', 'b')) == 'b <|im_end|>'
+
+
+def test_a_model_with_no_start_token_prints_none(source):
+  path = pathlib.Path(source, 'tokenizer_config.json')
+  changes = {'bos_token': None, 'chat_template': '{{ bos_token }}a'}
+  path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+  tokenizer = pretrained.TokenizerParams(source).Instantiate()
+  assert tokenizer.Decode(text.ChatTemplate(tokenizer).Prompt([])) == 'a'
+
+
+@pytest.mark.parametrize('tools', [[{'name': 'f'}], '[{"name": "f"}]'])
+def test_a_records_system_and_tools_reach_the_template(source, tools):
+  record = {'system': 'S', 'tools': tools, 'prompt': 'P', 'completion': 'C'}
+  p = _Input(lm.ChatInput, source, [record], batch_size=1)
+  p.tokenizer.chat_template = '{{ tools[0].name }}' + chats.UNSPACED_TEMPLATE
+  shown = p.tokenizer.Instantiate().Decode(_FirstBatch(p).ids[0])
+  assert shown.startswith('f<|im_start|>system: S<|im_end|><|im_start|>user: P')
 
 
 def test_a_message_cannot_end_a_turn(tokenizer):
@@ -122,6 +146,8 @@ def test_lingo_data_shows_what_counts_and_what_is_cut(source, tmp_path, cli):
   [
     ({'messages': [{'role': 'asistant', 'content': 'a'}]}, "'assistant'"),
     ({'messages': [{'from': 'human', 'value': 'a'}]}, 'no role'),
+    ({'messages': [{'role': 'assistant', 'content': 'a', 'weight': 0}]}, '`weight`'),
+    ({'prompt': 'a', 'completion': 'b', 'tools': 'f'}, 'a list was expected'),
     ({'question': 'a', 'answer': 'b'}, "expected the keys 'messages'"),
   ],
 )
@@ -187,3 +213,21 @@ def test_preferences_are_learned(rank, tmp_path):
   assert session.Evaluate()['loss'] == pytest.approx(np.log(2), abs=1e-5)
   scores = session.Train()['dev']
   assert scores['accuracy'] == 1 and scores['loss'] < 0.6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize('rank', [0, 2])
+def test_after_a_warm_start_the_reference_is_what_was_loaded(rank, tmp_path):
+  first = _Session('preferences', tmp_path, f'LORA_RANK={rank}')
+  for weight in first.task.Weights():
+    if weight.trainable:
+      weight.variable.assign_add(np.random.RandomState(0).normal(0, 0.3, weight.shape))
+  first.Save()
+  changes = [f'LORA_RANK={rank}', f'task.train.warm_start.checkpoint={first.logdir}']
+  second = runtime.Session(
+    'lm.chat.Preferences',
+    tmp_path / 'second',
+    datadir=tmp_path,
+    overrides=[*families.RECORDED['preferences'].Overrides(tmp_path), *changes],
+  )
+  assert second.Evaluate()['reward_chosen'] == pytest.approx(0, abs=1e-4)
