@@ -167,7 +167,7 @@ def AddJson(parser: argparse.ArgumentParser) -> None:
 def Overrides(args: argparse.Namespace) -> list[overrides.Override]:
   given = {path: getattr(args, name, None) for name, (path, *_) in _SHORTHANDS.items()}
   shorthands = {path: value for path, value in given.items() if value is not None}
-  if task := getattr(args, 'task', None):
+  if (task := getattr(args, 'task', None)) is not None:
     shorthands['task.only'] = task
   if trackers := getattr(args, 'track', None):
     shorthands['task.train.track'] = [name for name in trackers if name != 'none']

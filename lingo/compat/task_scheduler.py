@@ -27,11 +27,22 @@ class TaskScheduler(model.TaskSchedule):
     p.Define('name', 'task_scheduler', 'A label, for the reader of a config.')
     return p
 
+  def __init__(self, params: config.InstantiableParams) -> None:
+    super().__init__(params)
+    for name in 'task_probs', 'tasks', 'task_steps', 'schedule_steps':
+      if name in params and not params.Get(name):
+        raise errors.ConfigError(f'{type(self).__name__} needs its {name}.')
+
   def Sample(self, current_step: int) -> str:
     raise errors.ConfigError(f'{type(self).__name__} must define Sample.')
 
   def Weights(self, step: int) -> Mapping[str, float]:
-    return {self.Sample(step): 1}
+    if (name := self.Sample(step)) != self.Sample(step):
+      raise errors.ConfigError(
+        f'{type(self).__name__}.Sample gives two answers for step {step}, so a resume would '
+        'differ. To draw at random, define Weights(step) instead.'
+      )
+    return {name: 1}
 
 
 class _Drawn(TaskScheduler):
@@ -41,7 +52,6 @@ class _Drawn(TaskScheduler):
     p.Define(
       'task_probs', [], 'Pairs of a task and its weight, or (first, last) weights.'
     )
-    p.Define('alpha', 0, 'The rate at which weights approach the last.')
     return p
 
   def Sample(self, current_step: int) -> str:
@@ -55,6 +65,12 @@ class ConstantScheduler(_Drawn):
 
 class ExponentialScheduler(_Drawn):
   _FIRST = 1
+
+  @classmethod
+  def Params(cls) -> config.InstantiableParams:
+    p = super().Params()
+    p.Define('alpha', 0, 'The rate at which weights approach the last.')
+    return p
 
   def Weights(self, step: int) -> Mapping[str, float]:
     left = math.exp(-self.params.alpha * step)

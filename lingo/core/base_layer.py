@@ -195,6 +195,8 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
     )
     if shared_name := var_params.shared_name or self._SharedName(weight):
       weight = self._site.build.shared.setdefault(shared_name, weight)
+      if not var_params.shared_name:
+        self._site.build.holders.setdefault(weight, []).append((path, self))
       if weight.shape != shape:
         raise errors.ConfigError(
           f'{path} {shape} cannot share {weight.path}, of shape {weight.shape}.'

@@ -52,6 +52,7 @@ class Build:
   Attributes:
     rewrites: Those of the root.
     nested: Those of child tasks, each with its task.
+    holders: For a weight that layers above have made one, its other paths and layers.
     has_noise: Whether any layer's `vn` is on.
     has_summaries: Whether any call so far has asked for a summary.
   """
@@ -59,6 +60,9 @@ class Build:
   dry: bool = False
   rewrites: Sequence[Rewrite] = ()
   shared: dict[str, weights.Weight] = dataclasses.field(default_factory=dict)
+  holders: dict[weights.Weight, list[tuple[str, Any]]] = dataclasses.field(
+    default_factory=dict
+  )
   finished: bool = False
   has_noise: bool = False
   has_summaries: bool = False

@@ -61,6 +61,13 @@ def Inside(top: str) -> Iterator[None]:
     _TOP.reset(token)
 
 
+def Home(weight: weights_lib.Weight, top: str) -> tuple[str, Any]:
+  """Returns a weight's path and layer; if tasks share it, those that are inside `top`."""
+  holders = weight.owner._site.build.holders.get(weight, ()) if top else ()
+  inside = (x for x in holders if Relative(x[0], top) is not None)
+  return next(inside, (weight.path, weight.owner))
+
+
 def SelectLayers(root: Any, selectors: Selectors) -> list[Any]:
   """Returns the layers at or below `root` that match. Each selector must match one."""
   layers = list(root.Layers())
@@ -73,8 +80,8 @@ def SelectWeights(
   """Returns the weights that match, or whose owner or a layer around it does."""
 
   def Names(weight: weights_lib.Weight) -> Iterator[tuple[str, type | None]]:
-    yield weight.path, None
-    layer = weight.owner
+    path, layer = Home(weight, _TOP.get())
+    yield path, None
     while layer is not None:
       yield layer.path, type(layer)
       layer = layer.parent

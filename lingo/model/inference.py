@@ -167,6 +167,7 @@ class TaskFrontends(config.Configurable):
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()
     p.Define('frontends', {}, "By task, its frontend's Params, or None.")
+    p.Define('only', '', 'If set, the one task, whose subgraphs have their own names.')
     return p
 
 

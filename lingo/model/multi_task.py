@@ -99,6 +99,19 @@ class MultiTaskModel(base_task.BaseTask):
   def CheckInput(self, name: str, source: Any) -> None:
     for key, own in source.sources.items():
       self.tasks[key].CheckInput(f'{name} ({key})', own)
+    for weight in (
+      w for w in self.Weights() if 'vocab' in (w.axes or ()) and w.is_table
+    ):
+      users = [
+        x for k, x in source.sources.items() if weight in self.tasks[k].Weights()
+      ]
+      if (
+        len({x.tokenizer.Digest() for x in users if getattr(x, 'tokenizer', None)}) > 1
+      ):
+        raise errors.ConfigError(
+          f'Tasks share the table {weight.path}, but their vocabularies differ. Give them '
+          'the same tokenizer, or leave that table out of `shared`.'
+        )
 
   def Hooks(self) -> Sequence[Any]:
     return [hook for task in self._Chosen().values() for hook in task.Hooks()]
@@ -156,9 +169,7 @@ class MultiTaskModel(base_task.BaseTask):
 
   def FrontendParams(self) -> Any:
     found = {name: task.FrontendParams() for name, task in self._Chosen().items()}
-    if self.params.only:
-      return found[self.params.only]
-    return inference.TaskFrontends.Params().Set(frontends=found)
+    return inference.TaskFrontends.Params().Set(frontends=found, only=self.params.only)
 
 
 class _Key(str):

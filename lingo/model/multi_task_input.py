@@ -115,6 +115,8 @@ class MultiTaskInput(data.BaseInputGenerator):
 
   def SyntheticBatch(self, seed: int = 0) -> NestedMap:
     name = self._names[seed % len(self._names)]
+    if len(self._names) > 1:
+      errors.NoticeOnce('A made-up batch is of one task. Choose which with --task.')
     return NestedMap({name: self.sources[name].SyntheticBatch(seed)})
 
   def _InputBatch(self) -> NestedMap:

@@ -64,6 +64,10 @@ class Tagger(model.BaseTask):
 
   def CreateDecoderMetrics(self) -> dict[str, Any]:
     has_spans = all(x == 'O' or spans.IsInSpan(x) for x in self._class_names)
+    if all(map(str.isdecimal, self._class_names)):
+      errors.NoticeOnce(
+        'The tags are numbers, so there is no span F1. Spell them as B-PER.'
+      )
     more = {'span_f1': metrics.SpanF1Metric()} if has_spans else {}
     return {'accuracy': metrics.AverageMetric(), **more}
 

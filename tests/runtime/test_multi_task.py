@@ -133,6 +133,25 @@ def test_training_one_task_leaves_the_others_own_weights(tmp_path):
   assert not np.allclose(after[0].w, before[0].w)
 
 
+def test_a_later_task_warm_starts_and_freezes_what_it_shares(tmp_path):
+  source = toys.Trained(tmp_path / 'source')
+  settings = {
+    'task.only': 'b',
+    'task.task_params.b.train.warm_start.checkpoint': str(source.logdir),
+    'task.task_params.b.train.freeze': ['net.fc[0]'],
+  }
+  session = toys.Trained(tmp_path / 'run', settings, Pair)
+  ours, theirs = session.task.tasks.b.net.theta.fc, source.task.net.theta.fc
+  np.testing.assert_array_equal(ours[0].w, theirs[0].w)
+  assert not np.array_equal(ours[1].w, theirs[1].w)
+  assert 'b/grad_norm/all' in session.History()[-1]
+
+
+def test_a_data_set_may_leave_a_task_out(tmp_path):
+  session = lingo.Session(Pair, tmp_path, overrides={'datasets.dev.inputs.b': None})
+  assert set(session.Decode('dev')) == {'a/error'}
+
+
 @pytest.mark.parametrize(
   ('experiment', 'setting', 'message'),
   [

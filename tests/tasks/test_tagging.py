@@ -44,6 +44,7 @@ def _Read(folder, name, content, **attributes):
     ('jsonl', _JSONL),
     ('conll', _CONLL),
     ('conll', '\ufeff' + _CONLL.replace(' ', '\t').replace('\n', '\r\n').rstrip()),
+    ('conll', '# id=1\n' + _CONLL.replace(' NN', '').partition('\n\n')[2]),
     ('conllu', _CONLLU),
   ],
 )
@@ -51,6 +52,11 @@ def test_every_format_gives_the_same_examples(name, content, tmp_path):
   classes, rows = _Read(tmp_path, name, content)
   assert classes == ['B-N', 'B-PER', 'I-PER', 'O']
   assert rows == [(list(_SENTENCES[0]), [1, 2, 3, 3, 0])] * 2
+
+
+def test_a_word_may_start_with_a_hash(tmp_path):
+  rows = _Read(tmp_path, 'conll', '#wow B-X\n\nwow O\n')[1]
+  assert sorted(words for (words, _), _ in rows) == [['#wow'], ['wow']]
 
 
 def test_a_long_sentence_loses_no_word(tmp_path):
@@ -64,6 +70,7 @@ def test_a_long_sentence_loses_no_word(tmp_path):
   [
     ('jsonl', _JSONL + '{"tokens": ["a"], "tags": []}', ':3: has 1 words and 0 tags'),
     ('jsonl', '{"tokens": "a b", "tags": "O O"}', 'a list of words'),
+    ('conll', '1 a O\n2 b O\n3 c B-X\n', 'TOKEN_COLUMN=column2'),
     ('conll', 'a O\nb B-X\n\nc O\nd\n', ':4: each line .* 1 or 2'),
   ],
 )

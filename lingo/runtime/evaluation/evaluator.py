@@ -78,8 +78,9 @@ class Evaluator:
     task = self.model.task
     objects = base_task.DecoderMetrics(task)
     outputs: list[Output] = []
+    absent = set(task._Tasks()) - {''}  # A data set may leave tasks out.
     for batch, places in self._Batches(dataset, decoding=True):
-      decoded = self._decode(step, batch)
+      decoded, absent = self._decode(step, batch), absent - batch.keys()
       with core.SetEval(True):
         pairs = list(task.PostProcessDecodeOut(decoded, objects) or ())
       known = places if len(places) == len(pairs) else [None] * len(pairs)
@@ -88,6 +89,7 @@ class Evaluator:
       ]
     if all(output.place for output in outputs):
       outputs.sort(key=lambda output: output.place.rank)
+    objects = {k: x for k, x in objects.items() if k.partition('/')[0] not in absent}
     scores: dict[str, float] = {}
     for name, metric in objects.items():
       is_ours = isinstance(metric, metrics.BaseMetric)

@@ -128,11 +128,11 @@ def MakeFrontend(
     )
   options = dict(options)
   if params.cls is inference.TaskFrontends:
-    task, known = options.pop('task', ''), params.frontends
+    task, known = options.pop('task', params.only), params.frontends
     if task not in known:
       raise errors.ConfigError(f'Choose a task with --task: {", ".join(known)}.')
     frontend = MakeFrontend(known[task], assets, options)
-    frontend._prefix = f'{task}.'
+    frontend._prefix = '' if params.only else f'{task}.'
     return frontend
   params = params.Copy()
   for name, value in options.items():

@@ -107,7 +107,8 @@ def _Starts(model: live_model.LiveModel) -> Iterator[_Start]:
 def _ByPath(task: base_task.BaseTask, p: config.Params) -> _Start:
   top = task.GetDescendant(p.to_path)
   inside = set(building.OwnTree(top))
-  weights = [w for w in top.Weights() if w.owner in inside]
+  homes = {w: selectors.Home(w, top.path) for w in top.Weights()}
+  weights = [w for w, (_, layer) in homes.items() if layer in inside]
   with selectors.Inside(task.path):
     excluded = set(core.SelectWeights(weights, p.exclude))
     wanted = [w for w in core.SelectWeights(weights, p.select) if w not in excluded]
@@ -117,7 +118,7 @@ def _ByPath(task: base_task.BaseTask, p: config.Params) -> _Start:
     checkpoint,
     saved.StateOf(checkpoint).ExactWeights(),
     {
-      w.path: paths.Join(p.from_path, selectors.Relative(w.path, top.path) or '')
+      w.path: paths.Join(p.from_path, selectors.Relative(homes[w][0], top.path) or '')
       for w in wanted
     },
     'List them in task.train.warm_start.exclude, or set its allow_partial.',

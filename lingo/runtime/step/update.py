@@ -66,6 +66,8 @@ def Update(
     changed.optimizer[name] = learner_lib.ByWeight(result.state)
     finite &= result.finite
     metrics |= {k if is_alone else f'{k}/{name}': x for k, x in result.metrics.items()}
+    if is_alone and model.TaskOf(learner) is not model.task:
+      metrics |= {f'{name.partition(".")[0]}/{k}': x for k, x in result.metrics.items()}
   new.averages.update(
     _Averages(model, state, state.weights | new.weights | guarded.weights, step)
   )
