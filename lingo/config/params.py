@@ -338,7 +338,8 @@ def ParseLike(
     return None
   if holds_params or (current is None and value_text in names.CONFIGURABLE):
     return names.FindConfigurable(value_text, path).Params()
-  like = default if current is None else current
+  is_switch = default is None and value_text in ('True', 'False')  # Beside some words.
+  like = default if current is None or (is_switch and type(current) is str) else current
   if type(like) is int and isinstance(default, float):
     like = default
   if like is None and path.endswith('dtype') and 'dtype' in names.NAMED_TYPES:

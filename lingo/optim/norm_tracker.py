@@ -35,5 +35,5 @@ class GradNormTracker(Configurable):
     seen = tf.math.log1p(tf.minimum(norm, cap))
     news = zip(SLOTS, (seen, seen**2, 1.0), strict=True)
     moved = {k: slots[k] * p.decay + (1 - p.decay) * x for k, x in news}
-    is_settled = moved['total_weight'] > 0.75
+    is_settled = weight > 0.75
     return (norm > cap) & is_settled & (not p.dry_run), moved

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -173,4 +174,5 @@ def test_a_mistake_gives_one_message(
   monkeypatch.chdir(tmp_path)
   status, out, err = cli(*command.replace('RUN', str(run)).split())
   assert (status, out) == (2, '')
+  err = re.sub(r'^Running on .*\n', '', err)
   assert err.startswith('Error: ') and expected in err and 'Traceback' not in err

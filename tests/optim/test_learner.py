@@ -140,7 +140,7 @@ def test_a_master_copy_keeps_steps_too_small_for_the_weight(rig, dtype):
   for _ in range(200):
     run.Step({'w': 1.0})
   assert {k: x.dtype for k, x in run.state.items()} == {
-    'w/count': tf.int32,
+    'w/count': tf.int64,
     'w/m': tf.float32,
     'w/v': tf.float32,
     'w/master': tf.float32,

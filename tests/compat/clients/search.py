@@ -78,7 +78,7 @@ def Results():
     for fields in _SEARCHES:
       found[f'search {fields}'] = [x.tolist() for x in session.run(_Search(fields))]
     tracker = layers.GradNormTracker.Params().Set(
-      name='t', decay=0.7, clip_threshold=2.0
+      name='t', decay=0.7, clip_threshold=2.0, grad_norm_clip_cap_min=5.0
     )
     found['tracker'] = _Learn(
       *(
