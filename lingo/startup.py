@@ -16,7 +16,7 @@ from typing import Any
 from lingo import cache, errors, machine
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
-_KERAS_PROBE = 'keras.src.optimizers'
+_PROBES = 'keras.src.optimizers', 'jax'
 
 
 def TuneAllocator() -> None:
@@ -91,7 +91,7 @@ def ImportTensorFlow() -> None:
   is_quiet = os.environ.setdefault('TF_CPP_MIN_LOG_LEVEL', '3') == '3'
   # Some native messages are written before the log level is read.
   log = Muted(2) if is_quiet else contextlib.nullcontext()
-  with log, _KerasLeftForLater(), NoCollection():
+  with log, _OthersLeftForLater(), NoCollection():
     import tensorflow as tf
 
     gc.freeze()  # Later collections need not visit its modules.
@@ -113,15 +113,16 @@ def NoCollection() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _KerasLeftForLater() -> Iterator[None]:
-  """TensorFlow imports Keras if it can, for a third of its time. `tf.keras` still works."""
+def _OthersLeftForLater() -> Iterator[None]:
+  """TensorFlow imports Keras and JAX if it can, which is slow. `tf.keras` still works."""
   modules: dict[str, Any] = sys.modules
-  modules.setdefault(_KERAS_PROBE, None)
+  for name in _PROBES:
+    modules.setdefault(name, None)
   try:
     yield
   finally:
-    if modules[_KERAS_PROBE] is None:
-      del modules[_KERAS_PROBE]
+    for name in [name for name in _PROBES if modules[name] is None]:
+      del modules[name]
 
 
 @contextlib.contextmanager

@@ -221,7 +221,9 @@ class Pipeline(executors.Executor):
   def Apply(self, pure_update: executors.PureUpdate, *args: Any) -> tf.Tensor:
     """Cuts the update too, so that each device updates the variables that it holds."""
     given = (self._model.Snapshot(), *args)
-    shape = tuple(x is None for x in tf.nest.flatten(given))
+    shape = repr(
+      tf.nest.map_structure(lambda x: x is None, given)
+    )  # Tasks differ in keys.
     if shape not in self._updates:
       self._updates[shape] = self._CutUpdate(pure_update, given)
     names, arguments, result, pieces = self._updates[shape]
