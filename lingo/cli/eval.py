@@ -12,6 +12,13 @@ _log = logging.getLogger(__name__)
 def AddArguments(parser: argparse.ArgumentParser, default: str = 'dev') -> None:
   flags.AddCheckpoint(parser)
   parser.add_argument('--dataset', help=f'default: {default}')
+  parser.add_argument('--input', metavar='FILE', help='read this, as that data set is read')
+  parser.add_argument(
+    '--out',
+    metavar='FILE',
+    help="write here, and not in the run: eval's scores as JSON; decode's outputs one a "
+    'line or, to a .jsonl, with their inputs',
+  )
   parser.add_argument(
     '--follow', action='store_true', help='score new checkpoints until the run ends'
   )
@@ -28,12 +35,16 @@ def Run(args: argparse.Namespace, decoding: bool = False) -> None:
 
   if args.follow and args.checkpoint:
     raise errors.ConfigError('Give either --follow or --checkpoint.')
+  if args.follow and args.out:
+    raise errors.ConfigError('Give either --follow or --out.')
   session = flags.OpenSession(args)
   dataset = args.dataset
   if dataset is None:
     has_test = 'test' in experiment.Datasets(session.config)
     dataset = 'test' if decoding and has_test else 'dev'
-    if decoding and not has_test:
+    if args.input and dataset not in experiment.Datasets(session.config):
+      dataset = 'train'
+    if decoding and not has_test and not args.input:
       _log.info('This run has no test set, so the dev set is decoded.')
   experiment.Dataset(session.config, dataset)
   has_mesh = plan.HasMesh(session.config.task.train.plan)
@@ -45,6 +56,6 @@ def Run(args: argparse.Namespace, decoding: bool = False) -> None:
     )
   is_chief = job.index == 0
   for step in session.Follow(decoding) if args.follow else [session.step]:
-    scores = (session.Decode if decoding else session.Evaluate)(dataset)
+    scores = (session.Decode if decoding else session.Evaluate)(dataset, file=args.input, out=args.out)
     if is_chief:
       flags.PrintMetrics({'step': step} | scores, args.json)

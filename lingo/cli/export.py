@@ -1,9 +1,11 @@
-"""Writes a run's model with its vocabulary: as a SavedModel, or for transformers."""
+"""Writes a run's model with its vocabulary: as a SavedModel, or for another library."""
 
 import argparse
 
 from lingo import errors
 from lingo.cli import flags
+
+_ENGINES = 'ctranslate2', 'litert'
 
 
 def AddArguments(parser: argparse.ArgumentParser) -> None:
@@ -11,9 +13,12 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
   parser.add_argument('--out', required=True, help='the folder to write')
   parser.add_argument(
     '--format',
-    choices=['savedmodel', 'huggingface'],
+    choices=['savedmodel', 'huggingface', *_ENGINES],
     default='savedmodel',
     help='default: savedmodel',
+  )
+  parser.add_argument(
+    '--quantize', choices=['int8'], help='ctranslate2 and litert: store weights in 8 bits'
   )
   parser.add_argument(
     '--adapter',
@@ -23,10 +28,12 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
 
 
 def Run(args: argparse.Namespace) -> None:
+  checkpoint = args.checkpoint or 'latest'
+  if args.quantize and args.format not in _ENGINES:
+    raise errors.ConfigError('--quantize needs --format=ctranslate2 or --format=litert.')
   if args.format == 'huggingface':
     from lingo.tasks import pretrained
 
-    checkpoint = args.checkpoint or 'latest'
     print(
       pretrained.Export(
         args.logdir, args.out, checkpoint=checkpoint, adapter=args.adapter
@@ -34,5 +41,11 @@ def Run(args: argparse.Namespace) -> None:
     )
   elif args.adapter:
     raise errors.ConfigError('--adapter needs --format=huggingface.')
+  elif args.format in _ENGINES:
+    from lingo.runtime import run
+    from lingo.tasks.deployment import exporting
+
+    opened = run.Run(args.logdir, overrides=flags.Overrides(args))
+    print(exporting.Write(opened, args.out, args.format, checkpoint, args.quantize))
   else:
     print(flags.OpenSession(args).Export(args.out))

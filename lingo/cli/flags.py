@@ -137,6 +137,7 @@ def Resolved(args: argparse.Namespace) -> Iterator[argparse.Namespace]:
       model=args.model,
       datadir=getattr(args, 'datadir', None) or ('.' if 'dataset' in args else None),
       attributes=attributes,
+      like=getattr(args, 'input', None) if 'dataset' in args else None,
       frozen=args.frozen,
     )
     fields = [text for text in given if text not in attributes]
@@ -224,6 +225,33 @@ def OpenSession(args: argparse.Namespace) -> Any:
   if args.checkpoint:
     session.Restore(args.checkpoint)
   return session
+
+
+def AddPredictor(parser: argparse.ArgumentParser) -> None:
+  """Adds the flags that choose a run, an export or a published model to answer with."""
+  AddCheckpoint(parser, task=False)
+  parser.add_argument('--task', help='in a model of several tasks, the one that answers')
+  parser.add_argument(
+    '--trust_code',
+    action='store_true',
+    help='run the frontend or tokenizer that an export brings along',
+  )
+  # Weights that stay in bfloat16 are widened anew for every token.
+  parser.set_defaults(frozen=None)
+  parser.epilog = '--logdir may also be an export.'
+
+
+def OpenPredictor(args: argparse.Namespace, xla: bool = False) -> Any:
+  from lingo import runtime
+
+  return runtime.Predictor(
+    args.logdir, checkpoint=args.checkpoint, trust_code=args.trust_code, xla=xla
+  )
+
+
+def Given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+  """Returns the values of those flags that were given."""
+  return {k: getattr(args, k) for k in names if getattr(args, k) is not None}
 
 
 def PrintMetrics(values: Mapping[str, float], as_json: bool) -> None:

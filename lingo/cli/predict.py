@@ -1,15 +1,13 @@
 """Answers each line of standard input with a line; a line break in it is shown as \\n."""
 
 import argparse
-import io
-import sys
-from collections.abc import Iterator
+import json
 
-from lingo import errors
-from lingo.cli import flags
+from lingo.cli import flags, lines
 
-_OPTIONS = {
-  'task': 'in a model of several tasks, the one that answers',
+_WORTH_COMPILING = 400  # Tokens.
+_TOKEN_FIELDS = 'text', 'id', 'log_prob', 'finish_reason'
+OPTIONS = {
   'batch_size': 'how many lines run at once',
   'max_length': 'the most tokens to produce',
   'beam_size': 'search: how many hypotheses are kept',
@@ -18,6 +16,7 @@ _OPTIONS = {
   'temperature': 'sampling: divides the logits; 0 takes the likeliest token',
   'top_k': 'sampling: choose among so many of the likeliest tokens',
   'top_p': 'sampling: choose among the fewest tokens that have this probability',
+  'repetition_penalty': 'sampling: over 1, lowers the logits of tokens seen so far',
   'seed': 'sampling: the seed',
   'system': 'chat: the system message',
   'source_prefix': "text to text: what goes before each line, as in 'summarize: '",
@@ -27,38 +26,39 @@ _OPTIONS = {
 
 
 def AddArguments(parser: argparse.ArgumentParser) -> None:
-  flags.AddCheckpoint(parser, task=False)
-  parser.add_argument(
-    'lines', nargs='*', help='inputs to use instead of standard input'
-  )
-  for name, description in _OPTIONS.items():
+  flags.AddPredictor(parser)
+  lines.AddArguments(parser)
+  for name, description in OPTIONS.items():
     parser.add_argument(f'--{name}', help=description)
   parser.add_argument(
     '--raw', action='store_true', help='print line breaks as they are'
   )
-  parser.epilog = '--logdir may also be an export.'
-
-
-def _StandardInput() -> Iterator[str]:
-  if isinstance(sys.stdin, io.TextIOWrapper):
-    sys.stdin.reconfigure(encoding='utf-8', errors='surrogateescape', newline='\n')
-  for number, line in enumerate(sys.stdin, 1):
-    if '\0' in line or any('\udc80' <= c <= '\udcff' for c in line):
-      raise errors.DataError(
-        f'Line {number} of the input is not UTF-8. Convert it with iconv.'
-      )
-    yield line.removeprefix('\ufeff').rstrip('\r\n')
+  parser.add_argument(
+    '--stop', action='append', metavar='TEXT', help='sampling: end before this; repeats'
+  )
+  parser.add_argument('--stream', action='store_true', help='print each token as it comes')
+  parser.add_argument(
+    '--log_probs', action='store_true', help='print a line of JSON for each token'
+  )
 
 
 def Run(args: argparse.Namespace) -> None:
-  from lingo import runtime
+  options = flags.Given(args, [*OPTIONS, 'task', 'stop'])
+  is_long = (args.max_length or '').isdecimal() and int(args.max_length) >= _WORTH_COMPILING
+  predictor = flags.OpenPredictor(args, xla=is_long or lines.IsTyped(args))
 
-  predictor = runtime.Predictor(args.logdir, checkpoint=args.checkpoint)
-  options = {k: getattr(args, k) for k in _OPTIONS if getattr(args, k) is not None}
-  if not args.lines and sys.stdin.isatty():
-    options['interactive'] = True
-  for result in predictor.Stream(args.lines or _StandardInput(), **options):
-    print(
-      result if args.raw else result.replace('\r', '\\r').replace('\n', '\\n'),
-      flush=True,
-    )
+  def Shown(text: str) -> str:
+    return text if args.raw else text.replace('\r', '\\r').replace('\n', '\\n')
+
+  if not (args.stream or args.log_probs):
+    options |= {'interactive': True} if lines.IsTyped(args) else {}
+    for result in predictor.Stream(lines.Read(args), **options):
+      print(Shown(result), flush=True)
+    return
+  for line in lines.Read(args):
+    for token in predictor.Generate(line, 0 if args.log_probs else None, **options):
+      if args.log_probs:
+        print(json.dumps({k: getattr(token, k) for k in _TOKEN_FIELDS}), flush=True)
+      else:
+        print(Shown(token.text), end='', flush=True)
+    print(end='' if args.log_probs else '\n', flush=True)

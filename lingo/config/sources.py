@@ -123,6 +123,18 @@ def ImportFile(
   return module
 
 
+def Imports(file: pathlib.Path, package: str | None) -> list[str]:
+  """Returns what a file's import statements name, which may be modules or their parts."""
+  found = []
+  for node in ast.walk(ast.parse(file.read_bytes())):
+    if isinstance(node, ast.Import):
+      found += [alias.name for alias in node.names]
+    elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+      base = importlib.util.resolve_name('.' * node.level + (node.module or ''), package)
+      found += [base, *(f'{base}.{alias.name}' for alias in node.names)]
+  return found
+
+
 def ImportIfPresent(module: str) -> types.ModuleType | None:
   """Imports a module, also from the working directory. Its own errors pass through."""
   if not all(part.isidentifier() for part in module.split('.')):

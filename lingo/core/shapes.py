@@ -13,7 +13,8 @@ def GetShape(tensor: Any, ndims: int | None = None) -> Any:
     dynamic = tf.shape(tensor)
     return dynamic if ndims is None else [dynamic[i] for i in range(ndims)]
   sizes = tensor.shape.as_list()[:ndims]
-  return [tf.shape(tensor)[i] if n is None else n for i, n in enumerate(sizes)]
+  found = tf.unstack(tf.shape(tensor)) if None in sizes else sizes
+  return [found[i] if n is None else n for i, n in enumerate(sizes)]
 
 
 def Product(sizes: Iterable[Any]) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from lingo import config, core, errors
-from lingo.data import base_source, files, limits, tally
+from lingo.data import base_source, file_sources, files, limits, patterns, tally
 
 _ENDLESS_EVAL_SAMPLES = 1000
 
@@ -144,6 +144,24 @@ class BaseInputGenerator(core.BaseLayer):
     p.Define('eval_samples_per_summary', None, "Overrides the task's limit on eval.")
     p.Define('decoder_samples_per_summary', None, 'The same, for decoding.')
     return p
+
+  @classmethod
+  def ReadFrom(cls, p: config.Params, path: str) -> None:
+    """Changes `p` to read all of one file, with the columns that it reads now."""
+    old, new = p.file_datasource, file_sources.SimpleDataSource.Params()
+    new.file_pattern = patterns.Literal(path)
+    if not old and getattr(p, 'file_pattern', None):
+      kind = isinstance(p.file_pattern, str) and patterns.SplitType(p.file_pattern)[0]
+      p.Set(file_pattern=f'{kind or "tfrecord"}:{new.file_pattern}', num_samples=0)
+      return
+    if not old:
+      raise errors.ConfigError(f'A {cls.__name__} reads no files, so it takes no --input.')
+    if isinstance(pattern := getattr(old, 'file_pattern', None), str):
+      is_alike = patterns.Ending(pattern) == patterns.Ending(path)
+      kind = old.file_type or patterns.SplitType(pattern)[0]
+      new.Set(encoding=old.encoding, columns=old.columns, has_header=old.has_header)
+      new.file_type = kind if is_alike else ''
+    p.Set(file_datasource=new, num_samples=0)
 
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)

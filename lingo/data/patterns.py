@@ -1,6 +1,7 @@
 """The syntax of file patterns: `type:glob|glob,glob`."""
 
 import glob
+import os
 import re
 from collections.abc import Sequence
 
@@ -26,6 +27,11 @@ def Literal(path: str) -> str:
   """Returns a pattern for exactly this existing file, whatever its name holds."""
   # Otherwise the name serves as it is, since a file of that very name wins.
   return _SYNTAX.sub(r'[\g<0>]', glob.escape(path)) if _SYNTAX.search(path) else path
+
+
+def Ending(name: str) -> str:
+  """Such as '.txt', whether gzipped or not."""
+  return os.path.splitext(name.lower().removesuffix('.gz'))[1]
 
 
 def Split(pattern: str, separator: str) -> list[str]:

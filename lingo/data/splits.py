@@ -88,7 +88,13 @@ def FindSplit(
 def FileKinds(datadir: str | None) -> set[str]:
   """Returns the endings of a folder's files, such as '.txt', whether gzipped or not."""
   names = files.ListFolder(datadir) if datadir else []
-  return {os.path.splitext(name.lower().removesuffix('.gz'))[1] for name in names}
+  return set(map(patterns.Ending, names))
+
+
+def Present(folder: str, name: str) -> str:
+  """Returns the name of a file, with `.gz` if only that exists."""
+  plain, zipped = (os.path.exists(os.path.join(folder, name + x)) for x in ('', '.gz'))
+  return name + '.gz' * (zipped and not plain)
 
 
 def _Whole(names: list[str], found: list[list[str]]) -> list[list[str]]:

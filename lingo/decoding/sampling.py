@@ -42,12 +42,13 @@ def Sample(
   top_k: Any = 0,
   top_p: Any = 1.0,
   stop_ids: Sequence[int] = (),
+  first_step: Any = 0,
 ) -> tf.Tensor:
   """Fills each row of `ids`, `[B, T]`, after its prompt of at least one token.
 
   A row's tokens depend on its own prompt and its own int64 seed alone, and so not on
   the batch that it is in. It ends once every row has drawn one of `stop_ids`; what
-  follows a row's first is then meaningless.
+  follows a row's first is then meaningless. `state` has read all before `first_step`.
   """
   length = core.GetShape(ids)[1]
 
@@ -57,7 +58,7 @@ def Sample(
     drawn = tf.cond(
       tf.reduce_any(is_free),
       lambda: SampleToken(
-        logits, _Uniform(seeds, t + 1 - prompt_lengths), temperature, top_k, top_p
+        logits, Uniform(seeds, t + 1 - prompt_lengths), temperature, top_k, top_p
       ),
       lambda: ids[:, t],
     )
@@ -75,10 +76,11 @@ def Sample(
     is_stop = tf.reduce_any(tf.equal(ids[..., None], list(stop_ids)), -1)
     return (t + 1 < length) & ~tf.reduce_all(tf.reduce_any(is_drawn & is_stop, 1))
 
-  return tf.while_loop(GoesOn, Extend, (0, ids, state))[1]
+  return tf.while_loop(GoesOn, Extend, (first_step, ids, state))[1]
 
 
-def _Uniform(seeds: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+def Uniform(seeds: Any, counts: Any) -> tf.Tensor:
+  """The number in [0, 1) that draws a token, given how many were drawn before it."""
   word, _ = keys.Key(seeds).Fold('sample').FoldIndex(counts).Words()
   return (
     tf.cast(tf.bitwise.right_shift(word, tf.constant(8, tf.uint32)), tf.float32)

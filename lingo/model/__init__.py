@@ -6,7 +6,7 @@ from lingo.model.experiment import (
   MultiTaskModelParams,
   SingleTaskModelParams,
 )
-from lingo.model.inference import Frontend, Subgraph, TaskFrontends
+from lingo.model.inference import Frontend, Hypothesis, Score, Subgraph, TaskFrontends
 from lingo.model.multi_task import MultiTaskModel
 from lingo.model.multi_task_input import MultiTaskInput
 from lingo.model.settings import WarmStart
@@ -17,9 +17,11 @@ __all__ = [
   'BaseTask',
   'DatasetError',
   'Frontend',
+  'Hypothesis',
   'MultiTaskInput',
   'MultiTaskModel',
   'MultiTaskModelParams',
+  'Score',
   'SingleTaskModelParams',
   'Stage',
   'Subgraph',

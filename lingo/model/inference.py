@@ -1,17 +1,19 @@
 """What a task offers once it is trained: subgraphs, and a way from text to text."""
 
+import contextlib
+import contextvars
 import dataclasses
 import itertools
 import pathlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from lingo import config, errors
 from lingo.data import limits, tally
-from lingo.decoding import beam_search
+from lingo.decoding import beam_search, rows
 
 # Runs a subgraph: `run(name, **feeds)` returns its fetches as arrays.
 RunSubgraph = Callable[..., dict[str, np.ndarray]]
@@ -57,14 +59,48 @@ def InBatches(
   return [results[i] for i in range(len(items))]
 
 
+def Padded(lists: Sequence[Sequence[int]], filler: int = 0) -> tuple[np.ndarray, ...]:
+  """Returns them as a matrix, and their lengths."""
+  lengths = np.array([*map(len, lists)])
+  matrix = np.full([len(lists), lengths.max()], filler)
+  for row, ids in zip(matrix, lists, strict=True):
+    row[: len(ids)] = ids
+  return matrix, lengths
+
+
+def Pair(line: Any, optional: bool = False) -> tuple[str, str]:
+  """Takes two texts, or a line with a tab between them. A lone text is the second."""
+  parts = line.split('\t') if isinstance(line, str) else list(line)
+  if not 2 - optional <= len(parts) <= 2:
+    raise errors.DataError(
+      f'Give {"one text, or " * optional}two texts with one tab between them, not '
+      f'{Excerpt(str(line))}.'
+    )
+  return parts[0] if len(parts) > 1 else '', parts[-1]
+
+
 def Excerpt(line: str) -> str:
   return repr(line) if len(line) <= 40 else f'{line[:40]!r}...'
+
+
+class Upload(str):
+  """The name of a file that comes with its `content`."""
+
+  content: bytes
+
+
+# A server sets it, so that no request can name one of its files.
+ONLY_UPLOADS = contextvars.ContextVar('only_uploads', default=False)
 
 
 def ReadFile(line: str, decode: Callable[[bytes], Any]) -> Any:
   """Decodes the file that a line names. `decode` raises ValueError for bad content."""
   path = pathlib.Path(line)
+  if ONLY_UPLOADS.get() and not isinstance(line, Upload):
+    raise errors.DataError('This model reads files. Upload each as the form field `file`.')
   try:
+    if isinstance(line, Upload):
+      return decode(line.content)
     if not path.exists():  # A pasted path often has quotes or a space around it.
       path = pathlib.Path(line.strip().strip('\'"')).expanduser()
     return decode(path.read_bytes())
@@ -88,6 +124,61 @@ class Shown(str):
     return shown
 
 
+class Score(NamedTuple):
+  """How likely a text is.
+
+  Attributes:
+    log_prob: The natural logarithm, summed over its tokens.
+    tokens: How many there are.
+    is_greedy: Whether each is the likeliest in its place; None if that is not known.
+  """
+
+  log_prob: float
+  tokens: int
+  is_greedy: bool | None
+
+  @classmethod
+  def Of(cls, logits: np.ndarray, ids: Sequence[int]) -> 'Score':
+    own = rows.LogSoftmax(logits)[np.arange(len(ids)), ids]
+    is_greedy = bool((logits.argmax(-1) == ids).all())
+    return cls(float(own.sum(dtype=np.float64)), len(ids), is_greedy)
+
+
+class Hypothesis(NamedTuple):
+  """A result of a search. Its score is its log probability over the length penalty."""
+
+  text: str
+  score: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Runner:
+  """A `RunSubgraph` that also tells which subgraphs there are.
+
+  Attributes:
+    guard: Opens a block in which the weights stay the same.
+    xla: Whether compiling is worth its time.
+    prefix: Of the names of one task's subgraphs.
+  """
+
+  signatures: Mapping[str, Any]
+  guard: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+  xla: bool = False
+  prefix: str = ''
+
+  def __call__(self, name: str, /, **feeds: Any) -> dict[str, np.ndarray]:
+    return self[name](**feeds)
+
+  def __getitem__(self, name: str) -> Any:
+    if name not in self:
+      known = errors.Listed([*self.signatures])
+      raise errors.ConfigError(f'This model has no subgraph {name!r}, only {known}.')
+    return self.signatures[self.prefix + name]
+
+  def __contains__(self, name: str) -> bool:
+    return self.prefix + name in list(self.signatures)
+
+
 @dataclasses.dataclass(frozen=True)
 class Subgraph:
   """One signature of an export.
@@ -101,6 +192,18 @@ class Subgraph:
   feeds: Mapping[str, tf.TensorSpec]
 
 
+def Embedding(encode: Callable[..., tf.Tensor]) -> Subgraph:
+  """The subgraph `embed`: the mean of `encode(theta, ids, paddings)` over each row."""
+
+  def Embed(theta: Any, ids: tf.Tensor, lengths: tf.Tensor) -> dict[str, tf.Tensor]:
+    real = tf.sequence_mask(lengths, tf.shape(ids)[1], tf.float32)
+    x = tf.cast(encode(theta, ids, 1 - real), tf.float32) * real[..., None]
+    return {'embedding': tf.reduce_sum(x, 1) / tf.reduce_sum(real, 1, keepdims=True)}
+
+  specs = (tf.TensorSpec([None] * rank, tf.int32) for rank in (2, 1))
+  return Subgraph(Embed, dict(zip(('ids', 'lengths'), specs, strict=True)))
+
+
 class Frontend(config.Configurable):
   """Turns lines into feeds, and fetches into lines, for `lingo predict`.
 
@@ -108,7 +211,7 @@ class Frontend(config.Configurable):
   of `Predict`.
   """
 
-  _prefix = ''  # Of the names of its task's subgraphs.
+  READS_FILES = False  # Whether a line names a file, for `ReadFile`.
 
   @classmethod
   def Params(cls) -> config.InstantiableParams:
@@ -129,18 +232,29 @@ class Frontend(config.Configurable):
     """How many lines are read before any is answered."""
     return self.params.batch_size
 
+  @property
+  def tokenizer(self) -> Any:
+    """None if the model has no text."""
+    return getattr(self, '_tokenizer', None)
+
+  @tokenizer.setter
+  def tokenizer(self, value: Any) -> None:
+    self._tokenizer = value
+
   def Predict(self, run: RunSubgraph, lines: Iterable[str]) -> Iterator[str]:
     """Yields a result for each line, in order."""
+    return self.ByWindow(self.PredictWindow, run, lines)
+
+  def ByWindow(
+    self, answer: Callable[..., list[_Result]], run: RunSubgraph, lines: Iterable[Any]
+  ) -> Iterator[_Result]:
     remaining, counted = iter(lines), tally.Tally()
-
-    def Run(name: str, /, **feeds: Any) -> dict[str, np.ndarray]:
-      return run(self._prefix + name, **feeds)
-
+    guard = run.guard if isinstance(run, Runner) else contextlib.nullcontext
     while chunk := list(
       itertools.islice(remaining, 1 if self.params.interactive else self.window)
     ):
-      with tally.Collecting(counted):
-        results = self.PredictWindow(Run, chunk)
+      with guard(), tally.Collecting(counted):
+        results = answer(run, chunk)
       if self.params.interactive:
         counted.Warn('The input')
         counted = tally.Tally()
@@ -149,6 +263,22 @@ class Frontend(config.Configurable):
 
   def PredictWindow(self, run: RunSubgraph, lines: list[str]) -> list[str]:
     raise NotImplementedError
+
+  def SearchWindow(self, run: RunSubgraph, lines: list[str]) -> list[list[Hypothesis]]:
+    raise errors.ConfigError('Only translators and T5 give n-best lists.')
+
+  def ScoreWindow(self, run: RunSubgraph, lines: list[Any]) -> list[Score]:
+    raise errors.ConfigError('Only language models, translators and T5 score texts.')
+
+  def EmbedWindow(self, run: RunSubgraph, lines: list[str]) -> list[np.ndarray]:
+    raise errors.ConfigError('Only models that read text give vectors for it.')
+
+  def _Embedded(self, run: RunSubgraph, encoded: list[list[int]]) -> list[np.ndarray]:
+    def Batch(given: list[list[int]]) -> np.ndarray:
+      ids, lengths = Padded(given)
+      return run('embed', ids=ids, lengths=lengths)['embedding']
+
+    return InBatches(Batch, encoded, len, self._MostRows)
 
   def _MostRows(self, length: int) -> int:
     return self.params.batch_size

@@ -39,6 +39,12 @@ class MultiTaskInput(data.BaseInputGenerator):
       x.random_seed = p.random_seed if x.random_seed is None else x.random_seed
     return found
 
+  @classmethod
+  def ReadFrom(cls, p: config.Params, path: str) -> None:
+    if not (own := p.only in p.inputs and p.inputs.Get(p.only)):
+      raise errors.ConfigError('Say with --task which of the tasks the file is for.')
+    own.cls.ReadFrom(own.Set(datadir=p.datadir), path)
+
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
     p, usual = self.params, self.Params()

@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import os
 import pathlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from lingo import config, core, errors, fs
@@ -120,6 +120,27 @@ class Run:
       with config.UseAssets(self.directory.assets), core.SetEval(True):
         self._inputs[dataset] = params.Instantiate()
     return self._inputs[dataset]
+
+  @contextlib.contextmanager
+  def Reading(self, dataset: str, file: fs.PathLike | None) -> Iterator[None]:
+    """A block in which a data set is `file`, if one is given."""
+    if file is None:
+      yield
+      return
+    own = experiment_lib.Dataset(self.config, dataset)
+    if not os.path.exists(file):
+      raise errors.ConfigError(f'There is no file {file}.')
+    other = own.Copy().Set(datadir=os.path.dirname(os.path.abspath(file)))
+    if 'only' in other:
+      other.only = self.config.task.only
+    own.cls.ReadFrom(other, os.path.abspath(file))
+    before = self.config, self._inputs
+    self.config, self._inputs = self.config.Copy(), {}
+    self.config.Set(**{'input' if dataset == 'train' else f'datasets.{dataset}': other})
+    try:
+      yield
+    finally:
+      self.config, self._inputs = before
 
   def ForgetInputs(self) -> None:
     """Call it when the assets change, since a tokenizer keeps what it has read."""

@@ -16,7 +16,8 @@ from lingo.runtime.evaluation import evaluator, on_mesh, reports
 from lingo.runtime.parallel import devices, plan
 from lingo.runtime.parallel.workers import launcher, membership
 from lingo.runtime.run import Position, Run
-from lingo.runtime.serving import export, signatures
+from lingo.runtime.serving import export
+from lingo.runtime.serving.predictor import Predictor
 from lingo.runtime.state import saved
 from lingo.runtime.step import batches
 from lingo.runtime.storage import checkpoints, history
@@ -78,7 +79,7 @@ class Session:
     self._introduced: set[str] = set()
     self._trainer: trainer.Trainer | None = None
     self._loaded: tuple[Position, evaluator.Evaluator] | None = None
-    self._signatures: signatures.Signatures | None = None
+    self._predictor: Predictor | None = None
     # For a run with a mesh, the checkpoint that is chosen and not yet loaded whole.
     self._chosen: tuple[checkpoints.Checkpoint | None, on_mesh.Scorer] | None = None
     plan.ReserveDevices(self._run.config.task.train.plan)
@@ -158,7 +159,7 @@ class Session:
       if self._branch and not team.is_chief:
         run.directory = self._branch.directory
       live, self._trainer = self._trainer, None
-      self._loaded = self._signatures = self._chosen = None
+      self._loaded = self._predictor = self._chosen = None
       newest = max(checkpoints.Steps(run.directory.train), default=0)
       if launches:
         launcher.Launch(run.directory, settings, profile)
@@ -196,18 +197,39 @@ class Session:
         pass
     if has_mesh:
       found = run.Choose(checkpoint, any_assets=self._allow_changes)
-      self._chosen, self._loaded = (found, on_mesh.Scorer(run, found)), None
+      self._chosen = found, on_mesh.Scorer(run, found)
+      self._loaded = self._predictor = None
     else:
       self._Use(run.LoadForUse(checkpoint, any_assets=self._allow_changes))
     return self.step
 
-  def Evaluate(self, dataset: str = 'dev') -> dict[str, float]:
-    """Returns the task's metrics over a data set, and writes them in the run."""
-    return self._Score(dataset.lower(), decoding=False)
+  def Evaluate(
+    self,
+    dataset: str = 'dev',
+    *,
+    file: fs.PathLike | None = None,
+    out: fs.PathLike | None = None,
+  ) -> dict[str, float]:
+    """Returns the task's metrics over a data set, and writes them in the run.
 
-  def Decode(self, dataset: str = 'test') -> dict[str, float]:
-    """Returns the decoder's metrics, and writes them and its outputs in the run."""
-    return self._Score(dataset.lower(), decoding=True)
+    Args:
+      dataset: Its name.
+      file: Other data, which is read as that set is. Its results are kept apart.
+      out: A file to write in the place of anything in the run.
+    """
+    with self._run.Reading(dataset.lower(), file):
+      return self._Score(dataset.lower(), False, file, out)
+
+  def Decode(
+    self,
+    dataset: str = 'test',
+    *,
+    file: fs.PathLike | None = None,
+    out: fs.PathLike | None = None,
+  ) -> dict[str, float]:
+    """Returns the decoder's metrics, and writes them and its outputs; see `Evaluate`."""
+    with self._run.Reading(dataset.lower(), file):
+      return self._Score(dataset.lower(), True, file, out)
 
   def Follow(self, decoding: bool = False) -> Iterator[int]:
     """Restores new checkpoints as a trainer saves them, and yields each one's step.
@@ -248,18 +270,8 @@ class Session:
 
   def Predict(self, text: str | Iterable[str], **options: Any) -> Any:
     """Returns the result for one line, or a list for many; see `Predictor.Predict`."""
-    model = self._Current()[0].model
-    traced = self._signatures = self._signatures or signatures.Signatures(
-      model, model.EvalValues
-    )
-    frontend = signatures.MakeFrontend(
-      model.task.FrontendParams(), self._run.directory.assets, options
-    )
-    lines = [text] if isinstance(text, str) else text
-    results = list(
-      frontend.Predict(lambda name, /, **feeds: traced[name](**feeds), lines)
-    )
-    return results[0] if isinstance(text, str) else results
+    self._predictor = self._predictor or Predictor._Of(self._run, self._Current()[0])
+    return self._predictor.Predict(text, **options)
 
   def Export(self, out: fs.PathLike) -> pathlib.Path:
     """Writes a SavedModel, with the vocabulary, that `Predictor` or TensorFlow loads."""
@@ -275,18 +287,22 @@ class Session:
       preparation.Prepare(self._run, self._allow_changes or is_new_branch)
       yield
 
-  def _Score(self, dataset: str, decoding: bool) -> dict[str, float]:
+  def _Score(self, dataset: str, decoding: bool, file: Any, out: Any) -> dict[str, float]:
+    target = out and reports.Target(out, file)
     self._Standing()
-    if dataset not in self._introduced:
+    if file or dataset not in self._introduced:
       self._run.EvalInput(dataset).Check()
       reports.Introduce(dataset, self._run.EvalInput(dataset))
       self._introduced.add(dataset)
-    if self._chosen and not self._eager and on_mesh.IsPossible(self._run):
+    if self._chosen and not (self._eager or out) and on_mesh.IsPossible(self._run):
       return self._chosen[1](dataset, decoding)
     position, scorer = self._Current()
     with batches.Eagerly(self._eager):
       result = (scorer.Decode if decoding else scorer.Evaluate)(dataset, position.step)
-    reports.WriteOnRequest(self._run, position, dataset, result)
+    if target:
+      reports.WriteFile(target, position.step, result)
+    else:
+      reports.WriteOnRequest(self._run, position, dataset, result)
     return result.scores
 
   def _Standing(self) -> tuple[int, dict[str, Any]]:
@@ -311,4 +327,4 @@ class Session:
 
   def _Use(self, position: Position) -> None:
     self._loaded = position, evaluator.Evaluator(self._run, position.model)
-    self._signatures = self._chosen = None
+    self._predictor = self._chosen = None

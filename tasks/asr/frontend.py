@@ -13,6 +13,8 @@ _BATCH_SECONDS = 240
 class Transcriber(model.Frontend):
   """Answers the path of an audio file with its text. A blank line gives a blank line."""
 
+  READS_FILES = True
+
   @classmethod
   def Params(cls) -> config.InstantiableParams:
     p = super().Params().Set(batch_size=8)

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from lingo import config, core, decoding, errors, layers, metrics, model
+from lingo import config, core, errors, layers, metrics, model
 from lingo.core import NestedMap, ops
+from lingo.decoding import beam_search
+from lingo.decoding import cache as cache_lib
 from lingo.layers import activations
 from lingo.layers.attention import masks
 from lingo.model import inference
@@ -158,17 +160,19 @@ class WhisperModel(model.BaseTask):
     p, tokenizer = self.params, self.input_generator.tokenizer
     source = self.decoder.ProjectSource(theta.decoder, self.Encode(theta, samples))
 
-    def Step(ids: tf.Tensor, cache: NestedMap, t: tf.Tensor) -> tuple[Any, NestedMap]:
+    def Step(ids: tf.Tensor, cache: NestedMap, t: tf.Tensor, source: Any) -> Any:
       x = self._Embed(theta, ids[:, None], t)
       x, cache = self.decoder.ExtendStep(theta.decoder, x, source, None, cache, t)
       logits = self.softmax.Logits(theta.softmax, x[:, 0])
       return tf.where(self._Allowed(prompt, t), logits, _IMPOSSIBLE), cache
 
     rows = core.GetShape(samples)[0]
-    best = decoding.BeamSearch(
+    best = beam_search.SearchDecoder(
       Step,
-      self.decoder.InitStates(theta.decoder, rows * beam_size, p.max_length),
+      functools.partial(self.decoder.InitStates, theta.decoder),
+      source,
       tf.fill([rows], p.max_length),
+      is_elastic=cache_lib.IsBuiltIn(self),
       sos_id=tokenizer.sos_id,
       eos_id=tokenizer.eos_id,
       beam_size=beam_size,

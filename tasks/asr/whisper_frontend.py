@@ -75,6 +75,8 @@ def Windows(samples: np.ndarray, most: int) -> Iterator[np.ndarray]:
 class WhisperTranscriber(model.Frontend):
   """Answers the path of an audio file with its text. A blank line gives a blank line."""
 
+  READS_FILES = True
+
   @classmethod
   def Params(cls) -> config.InstantiableParams:
     p = super().Params().Set(batch_size=4)
@@ -90,7 +92,8 @@ class WhisperTranscriber(model.Frontend):
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
     self._RequireAtLeast('beam_size', 1)
-    self._prompts = Prompts(params.tokenizer.Instantiate())
+    self._tokenizer = params.tokenizer.Instantiate()
+    self._prompts = Prompts(self._tokenizer)
     self._prompt = self._prompts.Ids(params.language, params.translate)
 
   def PredictWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[str]:

@@ -1,8 +1,11 @@
 """BERT's embeddings and Transformer layers."""
 
+from typing import Any
+
 import tensorflow as tf
 
-from lingo import config, core, layers
+from lingo import config, core, layers, model
+from lingo.model import inference
 
 # What `Encoder.FProp` takes, as the feeds of a subgraph.
 FEEDS = {
@@ -68,3 +71,12 @@ class Encoder(core.BaseLayer):
       theta.input_dropout, self.emb_ln.FProp(theta.emb_ln, x)
     )
     return self.stack.FProp(theta.stack, x, paddings)[0]
+
+
+def Embedding(task: Any) -> model.Subgraph:
+  """The subgraph `embed` of a task whose child `encoder` is an `Encoder`."""
+  return inference.Embedding(
+    lambda theta, ids, paddings: task.encoder.FProp(
+      theta.encoder, ids, paddings, tf.zeros_like(ids)
+    )
+  )

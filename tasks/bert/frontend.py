@@ -20,6 +20,14 @@ class _TextFrontend(model.Frontend):
     super().__init__(params)
     self._tokenizer = params.tokenizer.Instantiate()
 
+  def EmbedWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[np.ndarray]:
+    return self._Embedded(run, [*map(self._Framed, lines)])
+
+  def _Framed(self, line: str) -> list[int]:
+    ids, excerpt = self._tokenizer.Encode(line.strip()), inference.Excerpt(line)
+    tally.Tokens(ids, self._tokenizer)
+    return rows.Row(self._tokenizer, [ids], self.params.context, excerpt)
+
 
 class Labeller(_TextFrontend, inference.ClassFrontend):
   """Answers a text with its class."""
@@ -79,16 +87,13 @@ class Embedder(_TextFrontend):
   """Answers a text with its vector, as a JSON list."""
 
   def PredictWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[str]:
+    return [f'[{", ".join(map(str, x))}]' for x in self.EmbedWindow(run, lines)]
+
+  def EmbedWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[np.ndarray]:
     def Batch(given: list[list[int]]) -> np.ndarray:
       return run('default', **rows.Padded(self._tokenizer, given))['embedding']
 
-    vectors = inference.InBatches(Batch, [*map(self._Row, lines)], len, self._MostRows)
-    return [f'[{", ".join(map(str, vector))}]' for vector in vectors]
-
-  def _Row(self, line: str) -> list[int]:
-    ids, excerpt = self._tokenizer.Encode(line.strip()), inference.Excerpt(line)
-    tally.Tokens(ids, self._tokenizer)
-    return rows.Row(self._tokenizer, [ids], self.params.context, excerpt)
+    return inference.InBatches(Batch, [*map(self._Framed, lines)], len, self._MostRows)
 
 
 class MaskFiller(_TextFrontend):

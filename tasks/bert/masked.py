@@ -66,7 +66,8 @@ class MaskedLanguageModel(model.BaseTask):
     return {
       'default': model.Subgraph(
         lambda theta, **feeds: {'logits': self.Logits(theta, **feeds)}, encoder.FEEDS
-      )
+      ),
+      'embed': encoder.Embedding(self),
     }
 
   def FrontendParams(self) -> config.InstantiableParams:

@@ -11,6 +11,8 @@ from lingo.tasks.image import pixels
 class Labeller(inference.ClassFrontend):
   """Answers the path of an image with its class."""
 
+  READS_FILES = True
+
   @classmethod
   def Params(cls) -> config.InstantiableParams:
     p = super().Params()

@@ -40,6 +40,14 @@ class ImageInput(data.RecordInput):
     pixels.DefineWhiteLevel(p)
     return p
 
+  @classmethod
+  def ReadFrom(cls, p: config.Params, path: str) -> None:
+    """`path` has a folder for each class."""
+    if not os.path.isdir(path):
+      raise errors.ConfigError(f'{path} must be a folder, with one inside for each class.')
+    source = data.SimpleDataSource.Params().Set(file_type='bytes', file_pattern='*/**/*')
+    p.Set(file_datasource=source, datadir=path, num_samples=0)
+
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
     p = self.params

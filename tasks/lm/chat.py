@@ -10,6 +10,7 @@ import tensorflow as tf
 from lingo import config, core, errors, metrics, text
 from lingo.core import NestedMap
 from lingo.data import tally
+from lingo.decoding import rows
 from lingo.model import inference
 from lingo.tasks.lm import conversations
 from lingo.tasks.lm.frontend import Continuation
@@ -33,18 +34,38 @@ class Reply(Continuation):
     self._template = text.ChatTemplate(self._tokenizer)
     self._stop_ids = self._template.StopIds()
 
-  def _Prompt(self, line: str) -> list[int]:
-    system = self.params.system
-    messages = conversations.Messages(_Parsed(line), 'the line', 'user')
-    if system and messages[0]['role'] != 'system':
+  def ChatPrompt(self, messages: Any, where: str = 'the line') -> list[int]:
+    messages = conversations.Messages(messages, where, 'user')
+    if (system := self.params.system) and messages[0]['role'] != 'system':
       messages.insert(0, {'role': 'system', 'content': system})
     return self._template.Prompt(messages)
 
-  def _Result(self, prompt: list[int], whole: list[int]) -> str:
-    new = whole[len(prompt) :]
-    said = [*itertools.takewhile(lambda i: i not in self._stop_ids, new)]
-    tally.Cut('the reply reached `max_length`', count=len(said) == len(new))
-    return self._tokenizer.Decode(said)
+  def NewReply(
+    self, prompt: list[int], settings: rows.Settings, number: int, streams: bool = False
+  ) -> rows.Row:
+    ends = self._stop_ids if self.params.stop_at_end else ()
+    return rows.Row(prompt, settings, number, ends, self._tokenizer.Decode, streams)
+
+  def _RowFor(self, line: Any, *options: Any) -> rows.Row:
+    messages = _Parsed(line) if isinstance(line, str) else line
+    return self.NewReply(self.ChatPrompt(messages), *options)
+
+  def PredictWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[str]:
+    done = self._Finished(run, lines)
+    cut = sum(x.finish_reason == 'length' for row in done for x in row.tokens)
+    tally.Cut('the reply reached `max_length`', count=cut)
+    return [row.text for row in done]
+
+  def _Scored(self, given: str, scored: str) -> tuple[list[int], list[int]]:
+    """A pair is a message and its reply, which counts with the end of its turn."""
+    if not given:
+      return super()._Scored(given, scored)
+    turns = {'system': self.params.system, 'user': given, 'assistant': scored}
+    messages = [
+      {'role': k, 'content': x} for k, x in turns.items() if x or k == 'assistant'
+    ]
+    ids, counted = self._template.Encode(messages)
+    return ids[: counted.index(True)], [*itertools.compress(ids, counted)]
 
 
 def _Parsed(line: str) -> Any:
@@ -87,12 +108,12 @@ class ChatModel(LanguageModel):
     steps = tf.range(core.GetShape(b.ids)[1])
     lengths = 1 + tf.reduce_max(tf.where(starts, steps, 0), 1)
     is_real = tf.reduce_any(starts, 1)
-    rows = tf.where(is_real, tf.range(tf.size(lengths)), 0)  # Filler would never stop.
+    used = tf.where(is_real, tf.range(tf.size(lengths)), 0)  # Filler would never stop.
     width = tf.minimum(tf.reduce_max(lengths) + room, self.max_length)
     ids = self.Generate(
       self.theta,
-      tf.gather(tf.pad(b.ids, [[0, 0], [0, room]])[:, :width], rows),
-      prompt_lengths=tf.gather(lengths, rows),
+      tf.gather(tf.pad(b.ids, [[0, 0], [0, room]])[:, :width], used),
+      prompt_lengths=tf.gather(lengths, used),
       seeds=tf.zeros_like(lengths, tf.int64),
       temperature=0.0,
     )

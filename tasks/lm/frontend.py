@@ -1,28 +1,28 @@
-"""Text in, continuation out."""
+"""Text in; its continuation, its log probability or its vector out."""
 
 import functools
 import os
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from lingo import config, errors, model
-from lingo.core import keys
+from lingo import config, model, text
 from lingo.data import tally
+from lingo.decoding import batches, rows
 from lingo.model import inference
+from lingo.tasks.lm import scoring
 
-
-class _Row(NamedTuple):
-  number: int
-  ids: list[int]  # It grows to the length `goal`.
-  goal: int
+_SETTINGS = 'max_length temperature top_k top_p repetition_penalty seed stop'.split()  # noqa: SIM905
 
 
 class Continuation(model.Frontend):
-  """Samples `max_length` more tokens after each line.
+  """Samples up to `max_length` more tokens after each line.
 
   The result depends on the line, its place among the lines and the seed alone.
+
+  Attributes:
+    settings: Those of its fields that a single row may change.
   """
 
   @classmethod
@@ -30,11 +30,15 @@ class Continuation(model.Frontend):
     p = super().Params()
     p.Define('tokenizer', None, "The model's tokenizer.")
     p.Define('context', 0, 'The most tokens that the model sees at once.')
-    p.Define('max_length', 64, 'How many tokens to add.')
+    p.Define('max_length', 64, 'The most tokens to add.')
     p.Define('temperature', 0.8, 'Divides the logits; 0 takes the likeliest token.')
     p.Define('top_k', 0, 'If set, sample among so many of the likeliest tokens.')
     p.Define('top_p', 1.0, 'Sample among the fewest tokens that have this probability.')
+    p.Define('repetition_penalty', 1.0, 'Over 1, lowers the logits of tokens seen so far.')
     p.Define('seed', 0, 'Seeds the sampling.')
+    p.Define('stop', [], 'Texts at which a result ends, and which it leaves out.')
+    p.Define('stop_at_end', True, "Whether it ends at a pretrained model's end token.")
+    config.params.Formerly(p, 'stop_at_end', False)
     p.Define(
       'after_line_end',
       True,
@@ -45,75 +49,116 @@ class Continuation(model.Frontend):
 
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
-    for field in ('max_length', 'temperature', 'top_k'):
-      self._RequireAtLeast(field, 0)
-    if not 0 < params.top_p <= 1:
-      raise errors.ConfigError(
-        f'top_p must be above 0 and at most 1; got {params.top_p}.'
-      )
+    self.settings = rows.Settings(**{name: params.Get(name) for name in _SETTINGS})
     self._tokenizer = params.tokenizer.Instantiate()
+    self._after_line_end = getattr(params, 'after_line_end', False)
     self._lines_seen = 0
-    self._stop_ids: Sequence[int] = ()
 
-  def PredictWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[str]:
+  @functools.cached_property
+  def _end_ids(self) -> list[int]:
+    """A vocabulary whose end token is a line end has none that ends a text."""
     tokenizer = self._tokenizer
-    prompts = [*map(self._Prompt, lines)]
-    p, rows = self.params, [list(prompt) for prompt in prompts]
-    todo = [
-      _Row(number, ids, len(ids) + p.max_length)
-      for number, ids in enumerate(rows, self._lines_seen)
-    ]
-    for line, row in zip(lines, todo, strict=True):
-      tally.Tokens(row.ids, tokenizer)
-      if (seen := len(self._Tail(row))) < len(row.ids):
-        tally.Cut(f'only the last {seen} tokens are seen', inference.Excerpt(line))
-    extend = functools.partial(self._Extend, run)
-    while todo := [row for row in todo if len(row.ids) < row.goal]:
-      drawn = inference.InBatches(extend, todo, self._Width, self._MostRows)
-      for row, new in zip(todo, drawn, strict=True):
-        row.ids.extend(new)
-      ended = (not set(new).isdisjoint(self._stop_ids) for new in drawn)
-      todo = [row for row, has_ended in zip(todo, ended, strict=True) if not has_ended]
-    self._lines_seen += len(lines)
-    return [*map(self._Result, prompts, rows)]
+    if not isinstance(tokenizer, text.HuggingFaceTokenizer):
+      return []
+    listed = tokenizer.Companion('generation_config.json').get('eos_token_id')
+    found = [tokenizer.eos_id, *(listed if isinstance(listed, list) else [listed])]
+    return [i for i in found if i not in (None, tokenizer.line_end_id)]
 
-  def _Prompt(self, line: str) -> list[int]:
+  def NewBatch(self, run: inference.RunSubgraph, most_rows: int = 0) -> batches.Batch:
+    context, most_rows = self.params.context, most_rows or self.params.batch_size
+    ends = False
+    if isinstance(run, inference.Runner):
+      if 'extend' in run:
+        return batches.CachedBatch(run['extend'].stepper, context, most_rows, run.xla)
+      ends = 'end_ids' in run['generate'].feeds
+    generate = functools.partial(run, 'generate')
+    return batches.WholeBatch(generate, context, most_rows, ends)
+
+  def NewRow(
+    self, prompt: list[int], settings: rows.Settings, number: int, streams: bool = False
+  ) -> rows.Row:
+    """Returns a row that continues plain text."""
+    # Decoded alone, the new tokens would lose the space before their first word.
+    decode, head = self._tokenizer.DecodeDocument, prompt[self._after_line_end :]
+    before = decode(head)
+
+    def Added(new: list[int]) -> str:
+      after = decode(head + new)
+      return after[len(os.path.commonprefix([before, after])) :]  # noqa: RUF071
+
+    ends = self._end_ids if self.params.stop_at_end else ()
+    return rows.Row(prompt, settings, number, ends, Added, streams)
+
+  def Prompt(self, line: str) -> list[int]:
+    """Returns the ids of plain text that is to be continued."""
     tokenizer = self._tokenizer
-    if self.params.after_line_end:
+    if self._after_line_end:
       return [tokenizer.line_end_id, *tokenizer.EncodeDocument(line)]
     specials = tokenizer.params.parse_special_tokens
     return tokenizer.EncodeWith(line, specials, framed=True) or [tokenizer.sos_id]
 
-  def _Result(self, prompt: list[int], whole: list[int]) -> str:
-    # Decoded alone, the new tokens would lose the space before their first word.
-    start = int(self.params.after_line_end)
-    before, after = (self._tokenizer.DecodeDocument(x[start:]) for x in (prompt, whole))
-    return after[len(os.path.commonprefix([before, after])) :]  # noqa: RUF071
+  def _RowFor(self, line: str, *options: Any) -> rows.Row:
+    return self.NewRow(self.Prompt(line), *options)
 
-  def _Tail(self, row: _Row) -> list[int]:
-    """As much of a row's end as leaves room in the context for new tokens."""
-    width = max(2, self.params.context)
-    return row.ids[min(row.goal - len(row.ids), width // 2) - width :]
+  def _Start(
+    self, batch: batches.Batch, line: str, settings: rows.Settings, streams: bool
+  ) -> rows.Row:
+    row = self._RowFor(line, settings, self._lines_seen, streams)
+    self._lines_seen += 1
+    tally.Tokens(row.ids, self._tokenizer)
+    if (seen := len(row.Tail(max(2, self.params.context)))) < len(row.ids):
+      tally.Cut(f'only the last {seen} tokens are seen', inference.Excerpt(str(line)))
+    batch.Add(row)
+    return row
 
-  def _Width(self, row: _Row) -> int:
-    wanted = len(self._Tail(row)) + row.goal - len(row.ids)
-    return min(max(2, self.params.context), wanted)
+  def PredictWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[str]:
+    return [row.text for row in self._Finished(run, lines)]
 
-  def _Extend(self, run: inference.RunSubgraph, rows: list[_Row]) -> list[list[int]]:
-    """Returns each row's next tokens, up to its goal or the end of the context."""
+  def _Finished(self, run: inference.RunSubgraph, lines: list[str]) -> list[rows.Row]:
+    batch = self.NewBatch(run)
+    started = [self._Start(batch, line, self.settings, False) for line in lines]
+    while batch.is_busy:
+      batch.Step()
+    return started
+
+  def Generate(
+    self, run: inference.Runner, line: str, settings: rows.Settings
+  ) -> Iterator[rows.Token]:
+    batch = self.NewBatch(run)
+    with tally.Reporting('The input'):
+      row = self._Start(batch, line, settings, True)
+    while not row.is_done:
+      seen = len(row.tokens)
+      with run.guard():
+        batch.Step()
+      yield from row.tokens[seen:]
+
+  def ScoreWindow(
+    self, run: inference.RunSubgraph, lines: list[Any]
+  ) -> list[inference.Score]:
+    pairs = [self._Scored(*inference.Pair(line, optional=True)) for line in lines]
+    return self.ScoreIds(run, pairs)
+
+  def ScoreIds(
+    self, run: inference.RunSubgraph, pairs: Sequence[tuple[list[int], list[int]]]
+  ) -> list[inference.Score]:
+    for given, scored in pairs:
+      tally.Tokens(given + scored, self._tokenizer)
     p = self.params
-    tails, ends = [*map(self._Tail, rows)], [*map(self._Width, rows)]
-    ids = np.zeros([len(rows), max(ends)], np.int32)
-    for i, tail in enumerate(tails):
-      ids[i, : len(tail)] = tail
-    filled = run(
-      'generate',
-      ids=ids,
-      prompt_lengths=[len(tail) for tail in tails],
-      seeds=[keys.Digest(f'{p.seed} {r.number} {len(r.ids)}') >> 1 for r in rows],
-      temperature=p.temperature,
-      top_k=min(p.top_k, 2**31 - 1),
-      top_p=p.top_p,
-    )['ids']
-    spans = zip(filled, map(len, tails), ends, strict=True)
-    return [new[start:end].tolist() for new, start, end in spans]
+    return scoring.Scores(run, pairs, p.context, self._tokenizer.vocab_size, p.batch_size)
+
+  def _Scored(self, given: str, scored: str) -> tuple[list[int], list[int]]:
+    """A token that lies across the two texts is scored."""
+    head = self.Prompt(given)
+    whole = self.Prompt(given + scored) if given else []
+    if not (size := len(os.path.commonprefix([head, whole]))):  # noqa: RUF071
+      return self.Prompt(''), self._tokenizer.EncodeDocument(given + scored)
+    return whole[:size], whole[size:]
+
+  def EmbedWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[np.ndarray]:
+    context, encoded = self.params.context, [*map(self.Prompt, lines)]
+    for line, ids in zip(lines, encoded, strict=True):
+      tally.Tokens(ids, self._tokenizer)
+      if len(ids) > context:
+        tally.Cut(f'only the first {context} tokens are seen', inference.Excerpt(line))
+    return self._Embedded(run, [ids[:context] for ids in encoded])

@@ -7,8 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from lingo import config, core, decoding, layers, metrics, model
-from lingo.core import NestedMap
+from lingo.core import NestedMap, context, kernels
+from lingo.decoding import cache as cache_lib
 from lingo.layers.attention import masks
+from lingo.model import inference
 from lingo.tasks.lm.frontend import Continuation
 
 
@@ -122,14 +124,47 @@ class LanguageModel(model.BaseTask):
 
   def Generate(self, theta: NestedMap, ids: tf.Tensor, **options: Any) -> tf.Tensor:
     """Fills each row of `ids` after its prompt; see `decoding.Sample`."""
-    cache = self.InitStates(theta, *core.GetShape(ids))
+    cache = empty = self.InitStates(theta, *core.GetShape(ids))
+    first = 0
+    is_compiled = kernels.UnderXla() or context.Current().mesh  # That needs fixed shapes.
+    if cache_lib.IsBuiltIn(self) and not is_compiled:
+      first = tf.reduce_min(options['prompt_lengths']) - 1
+      cache = tf.cond(
+        first > 0, lambda: self.Extend(theta, ids[:, :first], empty, 0)[1], lambda: empty
+      )
     return decoding.Sample(
-      lambda *step: self.ExtendStep(theta, *step), cache, ids, **options
+      lambda *step: self.ExtendStep(theta, *step), cache, ids, **options, first_step=first
     )
+
+  def _Extension(self) -> model.Subgraph:
+    """Reads `lengths` ids of each row at `starts`, and gives the logits that follow."""
+
+    def Empty(size: tf.Tensor) -> NestedMap:
+      theta = self.MapWeights(lambda weight: tf.zeros([], weight.dtype))
+      return self.InitStates(theta, size, size)
+
+    size = tf.TensorSpec([], tf.int32)
+    like = tf.function(Empty, autograph=False).get_concrete_function(size).structured_outputs
+    held = {
+      f'{cache_lib.PREFIX}{i}': tf.TensorSpec(cache_lib.FreeShape(x), x.dtype)
+      for i, x in enumerate(tf.nest.flatten(like))
+    }
+
+    def Extend(
+      theta: NestedMap, ids: Any, starts: Any, lengths: Any, **given: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+      cache = tf.nest.pack_sequence_as(like, [given[name] for name in held])
+      x, cache = self.Extend(theta, ids, cache, starts)
+      logits = self.softmax.Logits(theta.softmax, tf.gather(x, lengths - 1, batch_dims=1))
+      return dict(zip(held, tf.nest.flatten(cache), strict=True), logits=logits)
+
+    vector, matrix = (tf.TensorSpec([None] * rank, tf.int32) for rank in (1, 2))
+    feeds = {'ids': matrix, 'starts': vector, 'lengths': vector}
+    return model.Subgraph(Extend, feeds | held)
 
   def Inference(self) -> dict[str, model.Subgraph]:
     ids = tf.TensorSpec([None, None], tf.int32)
-    return {
+    subgraphs = {
       'default': model.Subgraph(
         lambda theta, ids: {'logits': self.Logits(theta, ids)}, {'ids': ids}
       ),
@@ -144,7 +179,11 @@ class LanguageModel(model.BaseTask):
           'top_p': tf.TensorSpec([], tf.float32),
         },
       ),
+      'embed': inference.Embedding(
+        lambda theta, ids, _: self.ComputePredictions(theta, NestedMap(ids=ids))
+      ),
     }
+    return subgraphs | ({'extend': self._Extension()} if cache_lib.IsBuiltIn(self) else {})
 
   def FrontendParams(self) -> config.InstantiableParams:
     tokenizer = self.input_generator.tokenizer.params

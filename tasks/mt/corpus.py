@@ -63,26 +63,57 @@ def FindParallelText(
     )
 
   def Source(found: list[str]) -> config.InstantiableParams:
-    pattern = '|'.join(map(patterns.Literal, found))
-    p = data.SimpleDataSource.Params().Set(file_pattern=pattern)
-    if len(found) > 1 or not datadir:
-      return p
-    if chosen and all(map(str.isdecimal, chosen)):
-      return p.Set(columns=[f'#{n}' for n in chosen], has_header=False)
-    if chosen:
-      return p.Set(columns=chosen)
-    path = os.path.join(datadir, found[0])
-    if '.jsonl' in path[-9:].lower() or (rows := _Head(path, encoding)) is None:
-      return p.Set(
-        columns=[source, target]
-      )  # The reader says what is wrong, if anything.
-    if not (names := _FindHeader(rows, source, target)):
-      _RefuseDoubt(path, rows, source, target)
-    return p.Set(columns=names, has_header=bool(names))
+    return _Source(datadir, found, source, target, chosen, encoding)
 
   endings: list[splits.Ending] = [(f'.{source}', f'.{target}'), '.tsv', '.csv']
   endings += ['.jsonl'] * json_lines
   return splits.FindSplit(datadir, split, endings, Source, True, encoding)
+
+
+def _Source(
+  datadir: str | None,
+  found: list[str],
+  source: str,
+  target: str,
+  chosen: list[str],
+  encoding: str,
+) -> config.InstantiableParams:
+  pattern = '|'.join(map(patterns.Literal, found))
+  p = data.SimpleDataSource.Params().Set(file_pattern=pattern)
+  if len(found) > 1 or not datadir:
+    return p
+  if chosen and all(map(str.isdecimal, chosen)):
+    return p.Set(columns=[f'#{n}' for n in chosen], has_header=False)
+  if chosen:
+    return p.Set(columns=chosen)
+  path = os.path.join(datadir, found[0])
+  if '.jsonl' in path[-9:].lower() or (rows := _Head(path, encoding)) is None:
+    return p.Set(columns=[source, target])  # The reader says what is wrong, if anything.
+  if not (names := _FindHeader(rows, source, target)):
+    _RefuseDoubt(path, rows, source, target)
+  return p.Set(columns=names, has_header=bool(names))
+
+
+def SourceLike(old: config.Params | None, path: str) -> config.InstantiableParams:
+  """Returns a source for a table, or for either of two files, in the languages of `old`."""
+  sides = patterns.Split(str(getattr(old, 'file_pattern', '')), '|')
+  columns = [x.removeprefix('#') for x in getattr(old, 'columns', None) or ()]
+  names = [patterns.Ending(x)[1:] for x in sides] if len(sides) == 2 else columns
+  is_named = len(names) == 2 and not names[0].isdecimal()
+  source, target = names if is_named else ('source', 'target')
+  folder, name = os.path.split(path)
+  found, ending = [name], patterns.Ending(name)
+  if ending[1:] in (source, target):
+    stem = name[: name.lower().rindex(ending)]
+    found = [splits.Present(folder, f'{stem}.{side}') for side in (source, target)]
+  elif ending not in ('.tsv', '.csv', '.jsonl'):
+    raise errors.ConfigError(
+      f'{path} must be a table of pairs, or one of two files that end in .{source} and '
+      f'.{target}. For sentences with no references, use `lingo predict`.'
+    )
+  encoding = getattr(old, 'encoding', 'utf-8')
+  p = _Source(folder, found, source, target, [] if is_named else columns, encoding)
+  return p.Set(encoding=encoding)
 
 
 def _Head(path: str, encoding: str) -> list[list[str]] | None:

@@ -12,6 +12,7 @@ from lingo.model import inference
 _BATCHES_IN_A_WINDOW = 16
 _EXTRA_LENGTH = 10
 _LONGEST_SOURCE = 1 << 13  # Attention's memory grows with the square.
+_MOST_SCORED = 1 << 11  # Tokens of a batch, each with a logit for every id.
 _MOST_CACHED = 1 << 18  # Rows x beam x steps of one search.
 
 
@@ -65,11 +66,53 @@ class Translator(model.Frontend):
     return self.params.batch_size * _BATCHES_IN_A_WINDOW
 
   def PredictWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[str]:
+    found = self.SearchWindow(run, lines)
+    if self.params.n_best:
+      return ['\t'.join(f'{x.score:.4f}\t{x.text}' for x in best) for best in found]
+    return [best[0].text if best else '' for best in found]
+
+  def SearchWindow(
+    self, run: inference.RunSubgraph, lines: list[str]
+  ) -> list[list[inference.Hypothesis]]:
     encoded = [self._Encode(line) for line in lines]
     filled = [ids for ids in encoded if ids]
     batch = functools.partial(self._Batch, run)
     results = iter(inference.InBatches(batch, filled, len, self._MostRows))
-    return [next(results) if ids else '' for ids in encoded]
+    return [next(results) if ids else [] for ids in encoded]
+
+  def ScoreWindow(
+    self, run: inference.RunSubgraph, lines: list[Any]
+  ) -> list[inference.Score]:
+    """A target counts with its end token."""
+    tokenizer = self._tokenizer
+
+    def Encoded(line: Any) -> tuple[list[int], list[int]]:
+      source, target = inference.Pair(line)
+      ids = [*tokenizer.Encode(target), tokenizer.eos_id]
+      limits.Check(f'The length of {inference.Excerpt(target)}', len(ids), _LONGEST_SOURCE)
+      tally.Tokens(ids, tokenizer)
+      return [*self._Encode(source), tokenizer.eos_id], ids
+
+    def Batch(pairs: list[Any]) -> list[inference.Score]:
+      (source, lengths), (target, _) = (
+        inference.Padded(side, tokenizer.eos_id) for side in zip(*pairs, strict=True)
+      )
+      out = run('score', source=source, lengths=lengths, target=target)
+      return [
+        inference.Score.Of(out['logits'][i, : len(ids)], ids)
+        if 'logits' in out
+        else inference.Score(float(out['log_probs'][i, : len(ids)].sum()), len(ids), None)
+        for i, (_, ids) in enumerate(pairs)
+      ]
+
+    def MostRows(length: int) -> int:
+      return min(self.params.batch_size, _MOST_SCORED // length)
+
+    pairs = [*map(Encoded, lines)]
+    return inference.InBatches(Batch, pairs, lambda x: max(map(len, x)), MostRows)
+
+  def EmbedWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[np.ndarray]:
+    return self._Embedded(run, [[*self._Encode(x), self._tokenizer.eos_id] for x in lines])
 
   def _Encode(self, line: str) -> list[int]:
     p = self.params
@@ -89,12 +132,11 @@ class Translator(model.Frontend):
     p = self.params
     return min(p.batch_size, _MOST_CACHED // (p.beam_size * MaxLengths(p, length)))
 
-  def _Batch(self, run: inference.RunSubgraph, sentences: list[list[int]]) -> list[str]:
-    p = self.params
-    lengths = np.array([len(sentence) + 1 for sentence in sentences])
-    ids = np.full([len(sentences), lengths.max()], self._tokenizer.eos_id)
-    for row, sentence in zip(ids, sentences, strict=True):
-      row[: len(sentence)] = sentence
+  def _Batch(
+    self, run: inference.RunSubgraph, sentences: list[list[int]]
+  ) -> list[list[inference.Hypothesis]]:
+    p, end = self.params, self._tokenizer.eos_id
+    ids, lengths = inference.Padded([[*x, end] for x in sentences], end)
     most = MaxLengths(p, lengths)
     found = run(
       'default',
@@ -107,15 +149,10 @@ class Translator(model.Frontend):
     )
     cut = int(np.sum(found['lengths'][:, 0] + 1 >= most))
     tally.Cut('the result reached `max_length`', count=cut)
-    results = []
-    for rows, sizes, scores in zip(
-      found['ids'], found['lengths'], found['scores'], strict=True
-    ):
-      texts = [
-        self._tokenizer.Decode(r[:n].tolist()) for r, n in zip(rows, sizes, strict=True)
+    return [
+      [
+        inference.Hypothesis(self._tokenizer.Decode(row[:n].tolist()), float(score))
+        for row, n, score in zip(*best, strict=True)
       ]
-      scored = (
-        f'{score:.4f}\t{text}' for score, text in zip(scores, texts, strict=True)
-      )
-      results.append('\t'.join(scored) if p.n_best else texts[0])
-    return results
+      for best in zip(found['ids'], found['lengths'], found['scores'], strict=True)
+    ]

@@ -8,6 +8,7 @@ import numpy as np
 from lingo import config, data, text
 from lingo.config import params as params_lib
 from lingo.data import tally
+from lingo.tasks.mt import corpus
 
 
 class TranslationInput(data.RecordInput):
@@ -24,6 +25,12 @@ class TranslationInput(data.RecordInput):
     params_lib.Formerly(p, 'skip_empty', False)
     p.Define('source_prefix', '', "Goes before each source, as in 'summarize: '.")
     return p
+
+  @classmethod
+  def ReadFrom(cls, p: config.Params, path: str) -> None:
+    old = p.file_datasource
+    super().ReadFrom(p, path)
+    p.file_datasource = corpus.SourceLike(old, path)
 
   def _Features(self) -> dict[str, data.Feature]:
     tokens = data.Feature(np.int32, (None,), is_tokens=True)

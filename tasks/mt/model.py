@@ -1,5 +1,6 @@
 """An encoder-decoder Transformer with one embedding table for both sides and the output."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +9,8 @@ import tensorflow as tf
 
 from lingo import config, core, decoding, layers, metrics, model
 from lingo.core import NestedMap
+from lingo.decoding import beam_search
+from lingo.decoding import cache as cache_lib
 from lingo.model import inference
 from lingo.tasks.mt import attention_picture, frontend
 
@@ -157,18 +160,17 @@ class TranslationModel(model.BaseTask):
       theta.decoder, self._Encode(theta, ids, paddings)
     )
 
-    def Step(
-      ids: tf.Tensor, cache: NestedMap, t: tf.Tensor
-    ) -> tuple[tf.Tensor, NestedMap]:
+    def Step(ids: tf.Tensor, cache: NestedMap, t: tf.Tensor, given: Any) -> Any:
       x = self._Embed(theta, ids[:, None], tf.reshape(t, [1, 1]))
-      x, cache = self.decoder.ExtendStep(theta.decoder, x, source, paddings, cache, t)
+      x, cache = self.decoder.ExtendStep(theta.decoder, x, *given, cache, t)
       return self.softmax.Logits(theta.softmax, self._Features(theta, x[:, 0])), cache
 
-    steps = options.get('padded_length') or tf.reduce_max(max_lengths)
-    return decoding.BeamSearch(
+    return beam_search.SearchDecoder(
       Step,
-      self.decoder.InitStates(theta.decoder, core.GetShape(ids)[0] * beam_size, steps),
+      functools.partial(self.decoder.InitStates, theta.decoder),
+      (source, paddings),
       max_lengths,
+      is_elastic=cache_lib.IsBuiltIn(self),
       sos_id=self._tokenizer.sos_id,
       eos_id=self._tokenizer.eos_id,
       beam_size=beam_size,
@@ -203,6 +205,7 @@ class TranslationModel(model.BaseTask):
       'score': model.Subgraph(
         Score, {'source': matrix, 'lengths': vector, 'target': matrix}
       ),
+      'embed': inference.Embedding(self._Encode),
     }
 
   def FrontendParams(self) -> config.InstantiableParams:

@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from lingo import config, core, errors, fs, hub, layers, text
-from lingo.core import building
 from lingo.rewrites import lora
 from lingo.runtime.run import Run
+from lingo.runtime.serving import probe
 from lingo.runtime.storage import run_directory, versioned
 from lingo.tasks import lm
 from lingo.tasks.pretrained import adapters, fitting, importing, mapping, tensors
@@ -21,7 +21,6 @@ from lingo.text import chat, hugging_face, tokenizer_json
 FORMAT_VERSION = 1
 MANIFEST = 'lingo_export.json'
 _TOLERANCE = 1e-3
-_PROBE_LENGTH = 24
 _PROBE_TEXT = 'The quick brown fox, aged 42,  jumps.\n  Naïve café: </s> <|endoftext|>'
 _PLAIN_TOKENIZER = {
   'tokenizer_class': 'PreTrainedTokenizerFast',
@@ -73,7 +72,7 @@ def Export(
     if not adapter:  # Whose tokenizer is its base model's.
       _CheckTokenizer(draft, task.input_generator.tokenizer)
     with config.UseAssets(run.directory.assets):
-      ours = _Probe(*_InFloat32(task, values))
+      ours = _Probe(*probe.InFloat32(task, values))
       theirs = _Probe(*(_ReadAdapter if adapter else _ReadModel)(draft, task, fit))
     gap = _Compare(ours, theirs)
     about = {'model_type': fit.family.MODEL_TYPE, 'step': position.step}
@@ -198,14 +197,6 @@ def _CheckTokenizer(folder: pathlib.Path, ours: Any) -> None:
       )
 
 
-def _InFloat32(task: Any, values: Mapping[str, Any]) -> tuple[Any, Any]:
-  """Returns the model without the rewrites that round, and its theta."""
-  p = task.params.Copy()
-  p.rewrites = [x for x in p.rewrites if x.cls.ORDER == building.STRUCTURE]
-  plain = core.BuildModel(p, dry=True)
-  return plain, plain.MapWeights(lambda w: tf.cast(values[w.path], w.dtype))
-
-
 def _ReadModel(folder: pathlib.Path, task: Any, fit: fitting.Fit) -> tuple[Any, Any]:
   p = importing.TaskParams(str(folder), fit.task, as_published=True)
   p.rewrites[0].Set(all_frozen=True, is_quiet=True)
@@ -230,25 +221,9 @@ def _ReadAdapter(folder: pathlib.Path, task: Any, fit: fitting.Fit) -> tuple[Any
 
 def _Probe(task: Any, theta: core.NestedMap) -> dict[str, np.ndarray]:
   """Returns the float outputs for random inputs, which are the same each time."""
-  rng, subgraphs = np.random.RandomState(0), task.Inference()
+  subgraphs = task.Inference()
   subgraph = subgraphs.get('score') or subgraphs['default']
-  tables = [
-    x for x in task.Layers() if isinstance(x, layers.LearnedPositionalEmbeddingLayer)
-  ]
-  length = min([_PROBE_LENGTH, *(x.params.max_length // 2 for x in tables)])
-  ids = rng.randint(task.input_generator.tokenizer.vocab_size, size=[2, length])
-  named = {
-    'paddings': np.zeros(ids.shape),
-    'type_ids': ids % 2,
-    'lengths': [length] * 2,
-    'samples': rng.normal(0, 1000, [2, 1600]),
-  }
-  feeds = {k: tf.cast(named.get(k, ids), x.dtype) for k, x in subgraph.feeds.items()}
-  with core.CallContext(is_eval=True, step=0):
-    outputs = task.CallWithTheta(theta, subgraph.fn, **feeds)
-  return {
-    k: np.asarray(x, np.float32) for k, x in outputs.items() if x.dtype.is_floating
-  }
+  return probe.Outputs(task, theta, subgraph, probe.Feeds(task, subgraph.feeds))
 
 
 def _Compare(ours: Mapping[str, np.ndarray], theirs: Mapping[str, np.ndarray]) -> float:

@@ -1,10 +1,11 @@
 """A run directory that stands for a published model, and holds no weights."""
 
+import math
 import pathlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from lingo import config, data, errors, fs
+from lingo import config, data, errors, fs, machine
 from lingo.config import overrides as overrides_lib
 from lingo.runtime.run import Run
 from lingo.tasks import bert, lm
@@ -21,7 +22,8 @@ def MakeRun(
   model: str | None = None,
   datadir: fs.PathLike | None = None,
   attributes: Mapping[str, Any] | Iterable[Any] = (),
-  frozen: bool = True,
+  frozen: bool | None = True,
+  like: str | None = None,
 ) -> pathlib.Path:
   """Describes a pretrained model, as it was published, in a new folder.
 
@@ -33,13 +35,15 @@ def MakeRun(
     model: The experiment whose inputs read data for it. Default: its family's.
     datadir: Where that data is.
     attributes: Values for the experiment's upper-case attributes.
-    frozen: Whether it is never trained, so that bfloat16 weights can stay so.
+    frozen: Whether it is never trained, so that bfloat16 weights can stay so. With
+      None they do only if float32, which is faster, would take over half the memory.
+    like: A file of the data, whose kind helps to choose the recipe.
   """
   folder = fs.LocalPath(logdir, 'The run directory')
   if fs.IsOccupied(folder):
     raise errors.ConfigError(f'{folder} exists and is not empty. Choose a new folder.')
   found, published = importing.Describe(source), importing.TaskParams(source)
-  recipe = model or _Recipe(found, datadir)
+  recipe = model or _Recipe(found, datadir, like)
   if not hasattr(cls := config.GetClass(recipe), 'PRETRAINED'):
     raise errors.ConfigError(f'{recipe} has no PRETRAINED, so it takes no such model.')
   given = overrides_lib.Collect(attributes)
@@ -51,20 +55,23 @@ def MakeRun(
   if published.cls is bert.SentenceEncoder and not model:  # No recipe trains one.
     run.config.task = published.Set(name='task')
   task = run.config.task
-  task.rewrites[0].Set(fresh=[], optional=[], all_frozen=frozen)
+  task.rewrites[0].Set(fresh=[], optional=[], all_frozen=bool(frozen))
   task.train.max_steps = 0
   if 'after_line_end' in task:
     task.after_line_end = False
-  run.directory.Write(run.config, run.info)
   with config.UseAssets(run.directory.assets):
     run.config.input.tokenizer.Instantiate().Fit(lambda: ())
+  if frozen is None:
+    size = sum(math.prod(x.shape) for x in run.Build(run.stages[0]).weights.values())
+    task.rewrites[0].all_frozen = 4 * size > machine.MemoryBytes() / 2
+  run.directory.Write(run.config, run.info)
   return folder
 
 
-def _Recipe(found: importing.Description, datadir: fs.PathLike | None) -> str:
+def _Recipe(found: importing.Description, datadir: fs.PathLike | None, like: str | None) -> str:
   """A model with a chat template is asked in turns, unless the data is plain text."""
   if found.task is lm.LanguageModel:
-    kinds = data.FileKinds(str(datadir or ''))
+    kinds = set(pathlib.Path(like).suffixes) if like else data.FileKinds(str(datadir or ''))
     is_plain = '.txt' in kinds and '.jsonl' not in kinds
     with config.UseAssets(None):
       tokenizer = importing.TokenizerParams(found.source).Instantiate()

@@ -5,6 +5,7 @@ import hashlib
 import json
 import logging
 import os
+import pathlib
 import re
 import textwrap
 from collections.abc import Mapping
@@ -102,6 +103,26 @@ def WriteOnRequest(run: Run, position: Position, dataset: str, result: Result) -
     )
   elif result.outputs is not None:
     _log.info(f'The outputs are in {path}.')
+
+
+def Target(out: fs.PathLike, source: fs.PathLike | None) -> pathlib.Path:
+  """Checks a file for `WriteFile`, before the work is done."""
+  path = fs.LocalPath(out, 'The file for the results')
+  if path.is_dir() or (source and path.exists() and path.samefile(source)):
+    raise errors.ConfigError(f'{path} is a folder, or the input. Choose another --out.')
+  return path
+
+
+def WriteFile(path: pathlib.Path, step: int, result: Result) -> None:
+  """Writes the outputs, or the scores where there are none."""
+  if result.outputs is None:
+    lines = [json.dumps({'step': step} | history.Finite(result.scores)) + '\n']
+  elif path.suffix == '.jsonl':
+    lines = [*map(_Json, result.outputs)]
+  else:
+    said = (getattr(x.value, 'parts', {}).get('hypothesis', x.value) for x in result.outputs)
+    lines = [_Text(x).replace('\r', '\\r').replace('\n', '\\n') + '\n' for x in said]
+  fs.WriteText(path, ''.join(lines))
 
 
 def _Differences(run: Run, position: Position, dataset: str) -> list[str]:

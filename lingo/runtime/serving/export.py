@@ -1,36 +1,61 @@
 """Exports: a SavedModel of stock ops, its vocabulary, and `export.json`."""
 
+import contextlib
 import dataclasses
-import json
-import logging
 import os
 import pathlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from lingo import config, core, errors, fs
-from lingo.config import names, stored
+from lingo.config import stored
 from lingo.core import arrays, graphs, tf_internals
 from lingo.runtime.run import Position, Run
-from lingo.runtime.serving import signatures
+from lingo.runtime.serving import engines, own_code, signatures
 from lingo.runtime.state import live_model
 from lingo.runtime.storage import assets, run_directory, versioned
 
 FORMAT_VERSION = 1
+ENGINE_VERSION = 2  # It has `engine` in the place of a SavedModel.
 MANIFEST = 'export.json'
 
-_log = logging.getLogger(__name__)
 
-
-def Write(run: Run, position: Position, out: str | os.PathLike[str]) -> pathlib.Path:
-  """Writes the export whole or not at all. It replaces only an earlier export."""
+def Target(out: fs.PathLike) -> pathlib.Path:
+  """An export replaces only an earlier export."""
   target = fs.LocalPath(out, 'The export folder')
   if fs.IsOccupied(target) and not (target / MANIFEST).is_file():
     raise errors.ConfigError(
       f'{target} exists and is not an export. Choose another --out.'
     )
+  return target
+
+
+@contextlib.contextmanager
+def Drafting(
+  run: Run, position: Position, target: pathlib.Path, version: int
+) -> Iterator[tuple[pathlib.Path, dict[str, Any]]]:
+  """Yields a folder and its manifest to fill, and then publishes all or nothing."""
+  manifest: dict[str, Any] = {
+    'experiment': run.info.experiment.rpartition(os.sep)[2],
+    'step': position.step,
+    'versions': run_directory.Versions(),
+    'assets': assets.Digests(run.directory.assets),
+  }
+  with fs.Publishing(target) as draft:
+    (draft / 'assets').mkdir(parents=True)
+    yield draft, manifest
+    for name in manifest['assets']:
+      (draft / 'assets' / name).parent.mkdir(parents=True, exist_ok=True)
+      (draft / 'assets' / name).write_bytes((run.directory.assets / name).read_bytes())
+    manifest |= own_code.Write(position.model.task.FrontendParams(), draft)
+    versioned.WriteJson(draft / MANIFEST, version, manifest)
+
+
+def Write(run: Run, position: Position, out: fs.PathLike) -> pathlib.Path:
+  """Writes a SavedModel."""
+  target = Target(out)
   model = run.Build(position.model.stage.Plain())
   values = position.model.EvalValues()
   variables = {path: tf.Variable(x, trainable=False) for path, x in values.items()}
@@ -41,24 +66,11 @@ def Write(run: Run, position: Position, out: str | os.PathLike[str]) -> pathlib.
   module.weights = list(variables.values())
   functions = {name: traced[name].function for name in traced}
   functions.setdefault('serving_default', signatures.Choose(traced, None).function)
-  manifest = {
-    'experiment': run.info.experiment.rpartition(os.sep)[2],
-    'step': position.step,
-    'versions': run_directory.Versions(),
-    'subgraphs': list(traced),
-    'weights': list(variables),
-    'assets': assets.Digests(run.directory.assets),
-    'frontend': _StoredFrontend(model.task.FrontendParams()),
-  }
-  with fs.Publishing(target) as draft:
+  with Drafting(run, position, target, FORMAT_VERSION) as (draft, manifest):
+    manifest |= {'subgraphs': list(traced), 'weights': list(variables)}
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     with tf_internals.AsOsErrors():
       tf.saved_model.save(module, str(draft), functions, options)
-    (draft / 'assets').mkdir(exist_ok=True)
-    for name in manifest['assets']:
-      (draft / 'assets' / name).parent.mkdir(parents=True, exist_ok=True)
-      (draft / 'assets' / name).write_bytes((run.directory.assets / name).read_bytes())
-    versioned.WriteJson(draft / MANIFEST, FORMAT_VERSION, manifest)
   return target
 
 
@@ -110,51 +122,32 @@ def _Needed(graph: tf.Graph) -> set[tf.Operation]:
   return graphs.Upstream([*(x.op for x in graph.outputs), *effects], inputs=Inputs)
 
 
-def _StoredFrontend(params: config.InstantiableParams | None) -> Any:
-  data = stored.ToJson(params)
-  try:
-    stored.FromJson(json.loads(json.dumps(data)), _ResolveBuiltIn)
-  except errors.ConfigError:
-    _log.warning(
-      "The text interface needs your own code, and an export imports none. This one's "
-      'subgraphs work; for text in and text out, open the run directory.'
-    )
-    return None
-  return data
-
-
-def _ResolveBuiltIn(object_id: str) -> Any:
-  """Imports one of lingo's configurable classes, and nothing else."""
-  found = names.Resolve(object_id) if object_id.startswith('lingo.') else None
-  if not (isinstance(found, type) and issubclass(found, config.Configurable)):
-    raise errors.ConfigError(
-      f"An export may name only lingo's classes, not {object_id}."
-    )
-  return found
-
-
 @dataclasses.dataclass
 class Export:
   """An export that has been loaded. `module` keeps the variables alive."""
 
   module: Any
   signatures: dict[str, signatures.Signature]
-  variables: dict[str, tf.Variable]
-  frontend: config.InstantiableParams | None
+  variables: dict[str, tf.Variable] | None
+  frontend: config.InstantiableParams | errors.ConfigError | None
+  step: int
 
 
-def Read(folder: pathlib.Path) -> Export:
+def Read(folder: pathlib.Path, trust_code: bool) -> Export:
   manifest = versioned.ReadJson(
     folder / MANIFEST,
-    FORMAT_VERSION,
+    ENGINE_VERSION,
     subgraphs=list[str],
-    weights=list[str],
     frontend=dict | None,
     assets=dict[str, str] | None,
+    engine=dict | None,
   )
   assets.Require(manifest.get('assets') or {}, folder / 'assets', folder)
   with stored.BlamingTheFile(folder / MANIFEST):
-    frontend = stored.FromJson(manifest.get('frontend'), _ResolveBuiltIn)
+    frontend, step = own_code.Read(manifest, folder, trust_code), manifest['step']
+    if engine := manifest.get('engine'):
+      return Export(None, engines.Open(folder, engine, frontend), None, frontend, step)
+  versioned.Check(manifest, FORMAT_VERSION, folder / MANIFEST, {'weights': list[str]})
   try:
     with arrays.WithoutWildcards(folder) as plain:
       module = tf.saved_model.load(plain)
@@ -181,4 +174,5 @@ def Read(folder: pathlib.Path) -> Export:
     },
     variables,
     frontend,
+    step,
   )

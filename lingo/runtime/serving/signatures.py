@@ -1,6 +1,7 @@
 """Traces a task's inference subgraphs, and calls them with checked feeds."""
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,6 +11,7 @@ import tensorflow as tf
 
 from lingo import config, core, errors
 from lingo.config import overrides
+from lingo.decoding import cache
 from lingo.model import inference
 from lingo.runtime.state import live_model
 
@@ -25,12 +27,20 @@ class Signature:
   function: Any
   feeds: Mapping[str, tf.TensorSpec]
 
+  @functools.cached_property
+  def stepper(self) -> cache.Stepper:
+    return cache.Stepper(self.function, self.feeds)
+
+  @property
+  def fetches(self) -> Mapping[str, Any]:
+    return self.function.structured_outputs
+
   def __call__(self, /, **feeds: Any) -> dict[str, np.ndarray]:
     for name in feeds.keys() - self.feeds.keys():
       raise UnknownNameError(
         f'There is no feed {name!r}.{errors.Suggest(name, self.feeds)}'
       )
-    tensors = {}
+    arrays = {}
     for name, spec in self.feeds.items():
       if name not in feeds:
         raise UnknownNameError(f'The feed {name!r} is missing.')
@@ -42,9 +52,11 @@ class Signature:
           f'The feed {name!r} takes the shape {spec.shape}, but got {array.shape}.'
         )
       is_text = spec.dtype == tf.string
-      tensors[name] = tf.constant(
-        array if is_text else array.astype(spec.dtype.as_numpy_dtype)
-      )
+      arrays[name] = array if is_text else array.astype(spec.dtype.as_numpy_dtype)
+    return self._Call(arrays)
+
+  def _Call(self, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    tensors = {name: tf.constant(x) for name, x in arrays.items()}
     with live_model.BlamingTheConfig():
       return {name: x.numpy() for name, x in self.function(**tensors).items()}
 
@@ -119,21 +131,22 @@ def Choose(signatures: Mapping[str, Signature], name: str | None) -> Signature:
 
 def MakeFrontend(
   params: config.InstantiableParams | None, assets: Any, options: Mapping[str, Any]
-) -> inference.Frontend:
-  """Builds a frontend, with `options` for its fields; a string is parsed as a flag is."""
+) -> tuple[inference.Frontend, str]:
+  """Builds a frontend, with `options` for its fields; a string is parsed as a flag is.
+
+  Also returns what comes before the names of its task's subgraphs.
+  """
   if params is None:
     raise errors.ConfigError(
-      'This model has no text interface (its task defines no FrontendParams, or one that '
-      'an export cannot hold). Call its subgraphs with Predictor.Run.'
+      'This model has no text interface: its task defines no FrontendParams, or an '
+      'older export left that out. Call its subgraphs with Predictor.Run.'
     )
   options = dict(options)
   if params.cls is inference.TaskFrontends:
     task, known = options.pop('task', params.only), params.frontends
     if task not in known:
       raise errors.ConfigError(f'Choose a task with --task: {", ".join(known)}.')
-    frontend = MakeFrontend(known[task], assets, options)
-    frontend._prefix = '' if params.only else f'{task}.'
-    return frontend
+    return MakeFrontend(known[task], assets, options)[0], '' if params.only else f'{task}.'
   params = params.Copy()
   for name, value in options.items():
     if name not in params:
@@ -141,9 +154,11 @@ def MakeFrontend(
       raise errors.ConfigError(
         f'This model has no option {name!r}.{errors.Suggest(name, known)}'
       )
-    if isinstance(value, str):
-      overrides.SetFields(params, [overrides.Override(name, value)])
-    else:
+    if not isinstance(value, str):
       params.Set(**{name: value})
+    elif name == 'stop' and isinstance(params.stop, list):
+      params.stop = [value]
+    else:
+      overrides.SetFields(params, [overrides.Override(name, value)])
   with config.UseAssets(assets):
-    return params.Instantiate()
+    return params.Instantiate(), ''

@@ -1,0 +1,1 @@
+"""`lingo serve`. Only this package needs the extra `serve`."""

@@ -1,0 +1,83 @@
+"""Runs the server until a signal, and swaps in new checkpoints meanwhile."""
+
+import gc
+import ipaddress
+import logging
+import pathlib
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import uvicorn
+
+from lingo import errors, startup
+from lingo.runtime.serving.server import routes, worker
+from lingo.runtime.storage import checkpoints
+
+_POLL_SECONDS = 1.0
+
+_log = logging.getLogger(__name__)
+
+
+def Bind(host: str, port: int, has_key: bool) -> socket.socket:
+  """Takes the address, which refuses connections until the model is ready."""
+  bound = socket.socket(socket.AF_INET6 if ':' in host else socket.AF_INET)
+  try:
+    bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    bound.bind((host, port))
+  except (OSError, OverflowError) as e:
+    bound.close()
+    raise errors.ConfigError(f'Cannot listen on {host}, port {port}: {e}') from None
+  if not (has_key or ipaddress.ip_address(bound.getsockname()[0]).is_loopback):
+    _log.warning(f'Anyone who reaches {host} can use the model. Set LINGO_API_KEY.')
+  return bound
+
+
+def Serve(service: routes.Service, bound: socket.socket, key: str | None) -> None:
+  """Returns after SIGTERM or Ctrl-C, once every request in flight has its answer."""
+  settings = uvicorn.Config(service.App(key), lifespan='off', ws='none', log_level='warning')
+  server = uvicorn.Server(settings)
+  for number in signal.SIGTERM, signal.SIGINT:  # uvicorn ends by raising it again.
+    signal.signal(number, server.handle_exit)
+  service.worker.thread.start()
+  bound.listen()
+  host, port = bound.getsockname()[:2]
+  _log.info(f'Serving {service.name} at http://{f"[{host}]" if ":" in host else host}:{port}')
+  server.run([bound])
+  service.worker.Submit(None)
+  service.worker.thread.join()
+
+
+class Follower(threading.Thread):
+  """While its block runs, loads the newest checkpoint in a folder beside the old one."""
+
+  def __init__(
+    self, service: routes.Service, folder: pathlib.Path, load: Callable[[int], worker.Served]
+  ) -> None:
+    super().__init__(daemon=True)
+    self._service, self._folder, self._load = service, folder, load
+    self._ended = threading.Event()
+
+  def __enter__(self) -> None:
+    self.start()
+
+  def __exit__(self, *error: Any) -> None:
+    self._ended.set()
+    self.join()
+
+  def run(self) -> None:
+    tried = self._service.served.step
+    while not self._ended.wait(_POLL_SECONDS):
+      try:
+        if (newest := max(checkpoints.Steps(self._folder), default=0)) <= tried:
+          continue
+        tried = newest
+        self._service.served = self._load(newest)
+        _log.info(f'Now serving step {newest}.')
+      except Exception as e:  # The old weights go on serving.
+        _log.warning(f'Still serving step {self._service.served.step}. {e}')
+      gc.collect()
+      startup.ReleaseMemory()
