@@ -10,6 +10,7 @@ import numpy as np
 import soundfile
 from PIL import Image
 
+import lingo
 import tiny_pretrained
 import toys
 
@@ -206,3 +207,25 @@ RECORDED = {
   ),
   'whisper': Family('asr.whisper.FineTune', _Whisper, 'PRETRAINED={data}/model'),
 }
+
+
+def Perturbed(folder, key, *changes, model=None, write=True):
+  """A run whose trainable weights, adapters included, have left their initial values."""
+  family = (FAMILIES | RECORDED)[key]
+  if write:
+    family.write(folder)
+  settings = [x for x in family.Overrides(folder) if 'ema_decay' not in x]
+  session = lingo.Session(
+    model or family.model,
+    folder / 'run',
+    datadir=folder,
+    overrides=[*settings, *changes],
+  )
+  rng = np.random.RandomState(0)
+  for weight in session.task.Weights():
+    if weight.trainable:
+      weight.variable.assign_add(
+        rng.normal(0, 0.1, weight.shape).astype(weight.dtype.as_numpy_dtype)
+      )
+  session.Save()
+  return session

@@ -12,7 +12,9 @@ _log = logging.getLogger(__name__)
 def AddArguments(parser: argparse.ArgumentParser, default: str = 'dev') -> None:
   flags.AddCheckpoint(parser)
   parser.add_argument('--dataset', help=f'default: {default}')
-  parser.add_argument('--input', metavar='FILE', help='read this, as that data set is read')
+  parser.add_argument(
+    '--input', metavar='FILE', help='read this, as that data set is read'
+  )
   parser.add_argument(
     '--out',
     metavar='FILE',
@@ -56,6 +58,8 @@ def Run(args: argparse.Namespace, decoding: bool = False) -> None:
     )
   is_chief = job.index == 0
   for step in session.Follow(decoding) if args.follow else [session.step]:
-    scores = (session.Decode if decoding else session.Evaluate)(dataset, file=args.input, out=args.out)
+    scores = (session.Decode if decoding else session.Evaluate)(
+      dataset, file=args.input, out=args.out
+    )
     if is_chief:
       flags.PrintMetrics({'step': step} | scores, args.json)

@@ -18,7 +18,9 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
     help='default: savedmodel',
   )
   parser.add_argument(
-    '--quantize', choices=['int8'], help='ctranslate2 and litert: store weights in 8 bits'
+    '--quantize',
+    choices=['int8'],
+    help='ctranslate2 and litert: store weights in 8 bits',
   )
   parser.add_argument(
     '--adapter',
@@ -30,7 +32,9 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
 def Run(args: argparse.Namespace) -> None:
   checkpoint = args.checkpoint or 'latest'
   if args.quantize and args.format not in _ENGINES:
-    raise errors.ConfigError('--quantize needs --format=ctranslate2 or --format=litert.')
+    raise errors.ConfigError(
+      '--quantize needs --format=ctranslate2 or --format=litert.'
+    )
   if args.format == 'huggingface':
     from lingo.tasks import pretrained
 

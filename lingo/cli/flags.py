@@ -230,7 +230,9 @@ def OpenSession(args: argparse.Namespace) -> Any:
 def AddPredictor(parser: argparse.ArgumentParser) -> None:
   """Adds the flags that choose a run, an export or a published model to answer with."""
   AddCheckpoint(parser, task=False)
-  parser.add_argument('--task', help='in a model of several tasks, the one that answers')
+  parser.add_argument(
+    '--task', help='in a model of several tasks, the one that answers'
+  )
   parser.add_argument(
     '--trust_code',
     action='store_true',

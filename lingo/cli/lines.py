@@ -9,7 +9,9 @@ from lingo import errors
 
 
 def AddArguments(parser: argparse.ArgumentParser) -> None:
-  parser.add_argument('lines', nargs='*', help='inputs to use instead of standard input')
+  parser.add_argument(
+    'lines', nargs='*', help='inputs to use instead of standard input'
+  )
   parser.add_argument('--input', metavar='FILE', help='the same, one a line')
 
 

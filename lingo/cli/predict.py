@@ -36,7 +36,9 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
   parser.add_argument(
     '--stop', action='append', metavar='TEXT', help='sampling: end before this; repeats'
   )
-  parser.add_argument('--stream', action='store_true', help='print each token as it comes')
+  parser.add_argument(
+    '--stream', action='store_true', help='print each token as it comes'
+  )
   parser.add_argument(
     '--log_probs', action='store_true', help='print a line of JSON for each token'
   )
@@ -44,7 +46,9 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
 
 def Run(args: argparse.Namespace) -> None:
   options = flags.Given(args, [*OPTIONS, 'task', 'stop'])
-  is_long = (args.max_length or '').isdecimal() and int(args.max_length) >= _WORTH_COMPILING
+  is_long = (args.max_length or '').isdecimal() and int(
+    args.max_length
+  ) >= _WORTH_COMPILING
   predictor = flags.OpenPredictor(args, xla=is_long or lines.IsTyped(args))
 
   def Shown(text: str) -> str:

@@ -22,14 +22,22 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
   parser.add_argument('--host', default='127.0.0.1', help='default: 127.0.0.1')
   parser.add_argument('--port', type=int, default=8000, help='default: 8000; 0 is any')
   parser.add_argument('--name', help='the only `model` to answer to; by default, any')
-  parser.add_argument('--follow', action='store_true', help="swap in the run's new checkpoints")
+  parser.add_argument(
+    '--follow', action='store_true', help="swap in the run's new checkpoints"
+  )
   for name, (default, meaning) in _LIMITS.items():
     shown = meaning + (f' (default: {default:,})' if default else '')
     parser.add_argument(f'--{name}', type=int, default=default, metavar='N', help=shown)
 
 
 def Run(args: argparse.Namespace) -> None:
-  for module in 'starlette', 'uvicorn', 'pydantic', 'prometheus_client', 'python_multipart':
+  for module in (
+    'starlette',
+    'uvicorn',
+    'pydantic',
+    'prometheus_client',
+    'python_multipart',
+  ):
     errors.ImportExtra(module, 'serve')
   from lingo.runtime.serving.server import gate, process, routes, worker
   from lingo.runtime.storage import run_directory
@@ -49,7 +57,9 @@ def Run(args: argparse.Namespace) -> None:
     return worker.Served(predictor, flags.Given(args, ['task']), args.max_batch)
 
   with process.Bind(args.host, args.port, bool(key)) as bound:
-    name = args.name or args.pretrained or os.path.basename(os.path.abspath(args.logdir))
+    name = (
+      args.name or args.pretrained or os.path.basename(os.path.abspath(args.logdir))
+    )
     limits = gate.Limits(**{k: getattr(args, k) for k in _LIMITS})
     service = routes.Service(Load(args.checkpoint), name, bool(args.name), limits)
     follower = directory and process.Follower(service, directory.train, Load)

@@ -130,7 +130,9 @@ def Imports(file: pathlib.Path, package: str | None) -> list[str]:
     if isinstance(node, ast.Import):
       found += [alias.name for alias in node.names]
     elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-      base = importlib.util.resolve_name('.' * node.level + (node.module or ''), package)
+      base = importlib.util.resolve_name(
+        '.' * node.level + (node.module or ''), package
+      )
       found += [base, *(f'{base}.{alias.name}' for alias in node.names)]
   return found
 

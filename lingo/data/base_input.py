@@ -155,7 +155,9 @@ class BaseInputGenerator(core.BaseLayer):
       p.Set(file_pattern=f'{kind or "tfrecord"}:{new.file_pattern}', num_samples=0)
       return
     if not old:
-      raise errors.ConfigError(f'A {cls.__name__} reads no files, so it takes no --input.')
+      raise errors.ConfigError(
+        f'A {cls.__name__} reads no files, so it takes no --input.'
+      )
     if isinstance(pattern := getattr(old, 'file_pattern', None), str):
       is_alike = patterns.Ending(pattern) == patterns.Ending(path)
       kind = old.file_type or patterns.SplitType(pattern)[0]

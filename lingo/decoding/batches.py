@@ -17,7 +17,6 @@ _GROWTH = 32
 _LEAST_COMPILED = 512
 
 
-
 class Batch:
   """A row that outgrows the context waits again, and goes on from its `Tail`."""
 
@@ -133,7 +132,7 @@ class CachedBatch(Batch):
     for place in places:
       place.is_alone &= len(places) == 1
     needed = max(x.position for x in places) + 1
-    feeds = {
+    feeds: dict[str, Any] = {
       'ids': [x.row.ids[-1:] for x in places],
       'starts': [x.position for x in places],
       'lengths': [1] * len(places),
@@ -145,7 +144,9 @@ class CachedBatch(Batch):
       try:
         logits = held.Step(xla=True, **feeds)
       except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
-        errors.NoticeOnce('XLA cannot compile a step of this model, so it runs without.')
+        errors.NoticeOnce(
+          'XLA cannot compile a step of this model, so it runs without.'
+        )
         self._xla = False
     if logits is None:
       held.Resize(self._Rounded(needed))

@@ -41,7 +41,9 @@ class _Beam(NamedTuple):
 
 
 def LengthPenalty(length: Any, alpha: Any) -> Any:
-  return ((5 + (tf.cast(length, tf.float32) if tf.is_tensor(length) else length)) / 6) ** alpha
+  return (
+    (5 + (tf.cast(length, tf.float32) if tf.is_tensor(length) else length)) / 6
+  ) ** alpha
 
 
 def BestChildren(scores: tf.Tensor, count: Any) -> tuple[tf.Tensor, ...]:
@@ -129,7 +131,9 @@ class _Search:
       )
 
   def Steps(self, max_lengths: tf.Tensor) -> Any:
-    return tf.reduce_max(max_lengths) if self.padded_length is None else self.padded_length
+    return (
+      tf.reduce_max(max_lengths) if self.padded_length is None else self.padded_length
+    )
 
   def Fixed(self, step_fn: StepFn, state: Any, max_lengths: tf.Tensor) -> Hypotheses:
     steps = self.Steps(max_lengths)
@@ -143,7 +147,9 @@ class _Search:
       logits, state = step_fn(tf.reshape(beam.last, [-1]), state, t)
       beam, parents = _Advance(beam, logits, t, t + 1 >= limits, self.eos_id)
       new = beam, _Rows(state, tf.reshape(parents, [-1]))
-      shaped = tf.nest.map_structure(lambda x, y: tf.ensure_shape(x, y.shape), new, first)
+      shaped = tf.nest.map_structure(
+        lambda x, y: tf.ensure_shape(x, y.shape), new, first
+      )
       return t + 1, *shaped
 
     return self._Best(tf.while_loop(GoesOn, Extend, (0, *first))[1])
@@ -151,14 +157,18 @@ class _Search:
   def Elastic(
     self, step_fn: Any, state: Any, sources: Any, max_lengths: tf.Tensor
   ) -> Hypotheses:
-    def Extend(t: tf.Tensor, whole: _Beam, live: tf.Tensor, state: Any, sources: Any) -> Any:
+    def Extend(
+      t: tf.Tensor, whole: _Beam, live: tf.Tensor, state: Any, sources: Any
+    ) -> Any:
       state = tf.cond(
         (t > 0) & tf.equal(t % _GROWTH, 0),
         lambda: tf.nest.map_structure(lambda x: cache.Resized(x, t + _GROWTH), state),
         lambda: state,
       )
       beam, limits = _Rows((whole, max_lengths[:, None]), live)
-      logits, state = step_fn(tf.reshape(beam.last, [-1]), _Like(state, first[3]), t, sources)
+      logits, state = step_fn(
+        tf.reshape(beam.last, [-1]), _Like(state, first[3]), t, sources
+      )
       beam, parents = _Advance(beam, logits, t, t + 1 >= limits, self.eos_id)
       whole = tf.nest.map_structure(
         lambda x, new: tf.tensor_scatter_nd_update(x, live[:, None], new), whole, beam
@@ -218,7 +228,9 @@ def _Rows(tensors: Any, rows: tf.Tensor) -> Any:
 
 
 def _Like(tensors: Any, first: Any) -> Any:
-  return tf.nest.map_structure(lambda x, y: tf.ensure_shape(x, cache.FreeShape(y)), tensors, first)
+  return tf.nest.map_structure(
+    lambda x, y: tf.ensure_shape(x, cache.FreeShape(y)), tensors, first
+  )
 
 
 def _Advance(

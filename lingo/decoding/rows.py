@@ -38,7 +38,9 @@ class Settings:
       if not (value := getattr(self, name) or 0) >= 0:
         raise errors.ConfigError(f'{name} must be at least 0; got {value}.')
     if not 0 < self.top_p <= 1:
-      raise errors.ConfigError(f'top_p must be above 0 and at most 1; got {self.top_p}.')
+      raise errors.ConfigError(
+        f'top_p must be above 0 and at most 1; got {self.top_p}.'
+      )
     if not 0 < self.repetition_penalty < float('inf'):
       raise errors.ConfigError(
         f'repetition_penalty must be above 0; got {self.repetition_penalty}.'

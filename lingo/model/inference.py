@@ -97,7 +97,9 @@ def ReadFile(line: str, decode: Callable[[bytes], Any]) -> Any:
   """Decodes the file that a line names. `decode` raises ValueError for bad content."""
   path = pathlib.Path(line)
   if ONLY_UPLOADS.get() and not isinstance(line, Upload):
-    raise errors.DataError('This model reads files. Upload each as the form field `file`.')
+    raise errors.DataError(
+      'This model reads files. Upload each as the form field `file`.'
+    )
   try:
     if isinstance(line, Upload):
       return decode(line.content)
@@ -263,9 +265,6 @@ class Frontend(config.Configurable):
 
   def PredictWindow(self, run: RunSubgraph, lines: list[str]) -> list[str]:
     raise NotImplementedError
-
-  def SearchWindow(self, run: RunSubgraph, lines: list[str]) -> list[list[Hypothesis]]:
-    raise errors.ConfigError('Only translators and T5 give n-best lists.')
 
   def ScoreWindow(self, run: RunSubgraph, lines: list[Any]) -> list[Score]:
     raise errors.ConfigError('Only language models, translators and T5 score texts.')

@@ -287,9 +287,11 @@ class Session:
       preparation.Prepare(self._run, self._allow_changes or is_new_branch)
       yield
 
-  def _Score(self, dataset: str, decoding: bool, file: Any, out: Any) -> dict[str, float]:
-    target = out and reports.Target(out, file)
+  def _Score(
+    self, dataset: str, decoding: bool, file: Any, out: Any
+  ) -> dict[str, float]:
     self._Standing()
+    target = out and reports.Target(out, self._run.EvalInput(dataset))
     if file or dataset not in self._introduced:
       self._run.EvalInput(dataset).Check()
       reports.Introduce(dataset, self._run.EvalInput(dataset))

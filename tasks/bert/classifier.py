@@ -82,7 +82,10 @@ class Classifier(model.BaseTask):
       label = tf.argmax(logits, -1, tf.int32)
       return {'logits': logits, 'probs': tf.nn.softmax(logits), 'label': label}
 
-    return {'default': model.Subgraph(Classify, encoder.FEEDS), 'embed': encoder.Embedding(self)}
+    return {
+      'default': model.Subgraph(Classify, encoder.FEEDS),
+      'embed': encoder.Embedding(self),
+    }
 
   def FrontendParams(self) -> config.InstantiableParams:
     source = self.input_generator

@@ -20,7 +20,9 @@ class _TextFrontend(model.Frontend):
     super().__init__(params)
     self._tokenizer = params.tokenizer.Instantiate()
 
-  def EmbedWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[np.ndarray]:
+  def EmbedWindow(
+    self, run: inference.RunSubgraph, lines: list[str]
+  ) -> list[np.ndarray]:
     return self._Embedded(run, [*map(self._Framed, lines)])
 
   def _Framed(self, line: str) -> list[int]:
@@ -89,7 +91,9 @@ class Embedder(_TextFrontend):
   def PredictWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[str]:
     return [f'[{", ".join(map(str, x))}]' for x in self.EmbedWindow(run, lines)]
 
-  def EmbedWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[np.ndarray]:
+  def EmbedWindow(
+    self, run: inference.RunSubgraph, lines: list[str]
+  ) -> list[np.ndarray]:
     def Batch(given: list[list[int]]) -> np.ndarray:
       return run('default', **rows.Padded(self._tokenizer, given))['embedding']
 

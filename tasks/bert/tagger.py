@@ -93,7 +93,10 @@ class Tagger(model.BaseTask):
       logits = self.softmax.Logits(theta.softmax, features)
       return {'logits': logits, 'labels': tf.argmax(logits, -1, tf.int32)}
 
-    return {'default': model.Subgraph(Tag, encoder.FEEDS), 'embed': encoder.Embedding(self)}
+    return {
+      'default': model.Subgraph(Tag, encoder.FEEDS),
+      'embed': encoder.Embedding(self),
+    }
 
   def FrontendParams(self) -> config.InstantiableParams:
     source = self.input_generator

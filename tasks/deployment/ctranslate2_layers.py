@@ -30,11 +30,15 @@ def Require(is_met: Any, layer: Any, what: str) -> None:
 
 def Options(stack: Any, context: int) -> dict[str, Any]:
   """Returns the arguments of a spec, once every layer is known to fit them."""
-  Require(isinstance(stack, layers.StackedTransformerLayers), stack, 'it is no plain stack')
+  Require(
+    isinstance(stack, layers.StackedTransformerLayers), stack, 'it is no plain stack'
+  )
   first, *rest = (_LayerOptions(layer, context) for layer in stack.x_layers)
   Require(all(x == first for x in rest), stack, 'its layers differ')
   Require(
-    stack.params.final_layer_norm <= first['pre_norm'], stack, 'a last norm follows a norm'
+    stack.params.final_layer_norm <= first['pre_norm'],
+    stack,
+    'a last norm follows a norm',
   )
   return first | {
     'num_layers': len(stack.x_layers),
@@ -142,7 +146,9 @@ def _Attention(spec: Any, block: Any, theta: Any, joined: tuple[int, ...]) -> No
 def _Stretch(spec: Any, rope: Any) -> None:
   kinds = Specs().attention_spec.RotaryScalingType
   spec.rotary_scaling_factor = np.float32(rope.scaling_factor)
-  spec.rotary_scaling_type = np.int8(kinds.Llama3 if rope.scaled_wavelengths else kinds.Linear)
+  spec.rotary_scaling_type = np.int8(
+    kinds.Llama3 if rope.scaled_wavelengths else kinds.Linear
+  )
   if rope.scaled_wavelengths:  # It takes them as shares of a length.
     shortest, longest = rope.scaled_wavelengths
     spec.original_max_position_embeddings = np.int32(length := round(longest))

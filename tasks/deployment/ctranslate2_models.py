@@ -94,7 +94,9 @@ class _Converter:
     self._Inputs(spec, spec.embeddings)
     stacks.Fill(spec, task.children[name], theta[name])
     softmax, p = task.softmax, task.softmax.params
-    is_plain = p.logits_abs_max is None and not isinstance(softmax, layers.EntmaxSoftmax)
+    is_plain = p.logits_abs_max is None and not isinstance(
+      softmax, layers.EntmaxSoftmax
+    )
     stacks.Require(is_plain, softmax, 'it clips its logits, or is no softmax')
     weight = np.asarray(softmax._Joined(theta.softmax, 'weight'))
     bias = softmax._Joined(theta.softmax, 'bias') if p.use_bias else None
@@ -116,7 +118,10 @@ class _Generator(_Converter):
     return spec
 
   def _Described(self) -> dict[str, Any]:
-    feeds = {**self._subgraphs['generate'].feeds, 'end_ids': tf.TensorSpec([None], tf.int32)}
+    feeds = {
+      **self._subgraphs['generate'].feeds,
+      'end_ids': tf.TensorSpec([None], tf.int32),
+    }
     return {
       'default': engines.Describe(self._subgraphs['default'].feeds, logits=[None] * 3),
       'generate': engines.Describe(feeds, ids=[None] * 2),
@@ -193,9 +198,14 @@ class _Whisper(_Converter):
   def Probe(self, opened: Any) -> tuple[np.ndarray, np.ndarray]:
     prompts, tokenizer = self._task.prompts, self._tokenizer
     prompt = [tokenizer.sos_id, *prompts.Ids(next(iter(prompts.languages), ''), False)]
-    feeds = probe.Feeds(self._task, opened['score'].feeds) | {'ids': np.int32([prompt] * 2)}
+    feeds = probe.Feeds(self._task, opened['score'].feeds) | {
+      'ids': np.array([prompt] * 2, np.int32)
+    }
     text_ids = slice(tokenizer.eos_id)
-    ours, theirs = self._Logits('score', feeds)[:, -1], opened['score'](**feeds)['logits']
+    ours, theirs = (
+      self._Logits('score', feeds)[:, -1],
+      opened['score'](**feeds)['logits'],
+    )
     return ours[:, text_ids], theirs[:, text_ids]
 
 

@@ -58,11 +58,18 @@ def Write(
     position = run.LoadForUse(checkpoint)
     task, theta = probe.InFloat32(position.model.task, position.model.EvalValues())
     converter = _CONVERTERS[engine](task, theta)
-    with export.Drafting(run, position, target, export.ENGINE_VERSION) as (draft, manifest):
+    with export.Drafting(run, position, target, export.ENGINE_VERSION) as (
+      draft,
+      manifest,
+    ):
       # float32 comes first in any case: rounding would hide a layer that is left out.
       for precision in dict.fromkeys([None, quantize]):
-        about = {'name': engine, 'quantize': precision} | converter.Write(draft, precision)
-        ours, theirs = converter.Probe(engines.Open(draft, about, task.FrontendParams()))
+        about = {'name': engine, 'quantize': precision} | converter.Write(
+          draft, precision
+        )
+        ours, theirs = converter.Probe(
+          engines.Open(draft, about, task.FrontendParams())
+        )
         gap, size = float(np.abs(ours - theirs).max()), float(np.abs(ours).max())
         if not gap <= (np.inf if precision else _TOLERANCE * max(1, size)):
           raise errors.RunError(

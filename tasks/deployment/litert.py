@@ -76,7 +76,9 @@ def _Simplified(function: Any, /, **feeds: tf.Tensor) -> Mapping[str, tf.Tensor]
     if node.attr['new_axis_mask'].i:
       _SplitSlice(graph, node, function.graph.get_operation_by_name(node.name))
   inputs = tf.nest.flatten(function.structured_input_signature)
-  given = {x.name: feeds[spec.name] for x, spec in zip(function.inputs, inputs, strict=True)}
+  given = {
+    x.name: feeds[spec.name] for x, spec in zip(function.inputs, inputs, strict=True)
+  }
   outputs = tf.import_graph_def(graph, given, [x.name for x in function.outputs])
   return tf.nest.pack_sequence_as(function.structured_outputs, outputs)
 

@@ -39,7 +39,10 @@ class Benchmarks(runtime.Hook):
   def _ModelOf(self, training: runtime.Training) -> Model:
     position = training._position
     if self._model is None or self._model[0] is not position.model:
-      self._model = position.model, Model(runtime.Predictor._Of(training._run, position))
+      self._model = (
+        position.model,
+        Model(runtime.Predictor._Of(training._run, position)),
+      )
     return self._model[1]
 
   def _NeedsState(self, training: runtime.Training, step: int) -> bool:

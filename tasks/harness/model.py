@@ -45,8 +45,12 @@ class Model(_api.TemplateLM):  # type: ignore[name-defined]
       logdir = _Published(pretrained, self._scratch.name)
     if not isinstance(logdir, runtime.Predictor):
       logdir = runtime.Predictor(str(logdir), checkpoint=checkpoint, xla=False)
-    rows = int(batch_size) if str(batch_size).isdecimal() and int(batch_size) > 1 else 32
-    self._frontend, self._run = logdir._Open({'batch_size': min(rows, max_batch_size or rows)})
+    rows = (
+      int(batch_size) if str(batch_size).isdecimal() and int(batch_size) > 1 else 32
+    )
+    self._frontend, self._run = logdir._Open(
+      {'batch_size': min(rows, max_batch_size or rows)}
+    )
     if not isinstance(self._frontend, lm.Continuation):
       raise errors.ConfigError('The harness takes only language models.')
 
@@ -58,7 +62,9 @@ class Model(_api.TemplateLM):  # type: ignore[name-defined]
   def prefix_token_id(self) -> int:
     return self._frontend.Prompt('')[0]
 
-  def tok_encode(self, string: str, add_special_tokens: bool | None = None) -> list[int]:
+  def tok_encode(
+    self, string: str, add_special_tokens: bool | None = None
+  ) -> list[int]:
     if add_special_tokens is False:
       return self._frontend.tokenizer.EncodeDocument(string)
     return self._frontend.Prompt(string)
@@ -71,8 +77,12 @@ class Model(_api.TemplateLM):  # type: ignore[name-defined]
     scores = self._Scores([(given, scored) for _, given, scored in requests])
     return [(x.log_prob, x.is_greedy) for x in scores]
 
-  def loglikelihood_rolling(self, requests: Any, disable_tqdm: bool = False) -> list[float]:
-    pairs = [([self.prefix_token_id], self.tok_encode(x.args[0], False)) for x in requests]
+  def loglikelihood_rolling(
+    self, requests: Any, disable_tqdm: bool = False
+  ) -> list[float]:
+    pairs = [
+      ([self.prefix_token_id], self.tok_encode(x.args[0], False)) for x in requests
+    ]
     return [x.log_prob for x in self._Scores(pairs)]
 
   def generate_until(self, requests: Any, disable_tqdm: bool = False) -> list[str]:
@@ -80,7 +90,9 @@ class Model(_api.TemplateLM):  # type: ignore[name-defined]
     batch = frontend.NewBatch(self._run)
     for number, request in enumerate(requests):
       text, given = request.args
-      started.append(frontend.NewRow(frontend.Prompt(text), self._Settings(given), number))
+      started.append(
+        frontend.NewRow(frontend.Prompt(text), self._Settings(given), number)
+      )
       batch.Add(started[-1])
     while batch.is_busy:
       batch.Step()

@@ -44,8 +44,12 @@ class ImageInput(data.RecordInput):
   def ReadFrom(cls, p: config.Params, path: str) -> None:
     """`path` has a folder for each class."""
     if not os.path.isdir(path):
-      raise errors.ConfigError(f'{path} must be a folder, with one inside for each class.')
-    source = data.SimpleDataSource.Params().Set(file_type='bytes', file_pattern='*/**/*')
+      raise errors.ConfigError(
+        f'{path} must be a folder, with one inside for each class.'
+      )
+    source = data.SimpleDataSource.Params().Set(
+      file_type='bytes', file_pattern='*/**/*'
+    )
     p.Set(file_datasource=source, datadir=path, num_samples=0)
 
   def __init__(self, params: config.InstantiableParams) -> None:

@@ -34,7 +34,9 @@ class Continuation(model.Frontend):
     p.Define('temperature', 0.8, 'Divides the logits; 0 takes the likeliest token.')
     p.Define('top_k', 0, 'If set, sample among so many of the likeliest tokens.')
     p.Define('top_p', 1.0, 'Sample among the fewest tokens that have this probability.')
-    p.Define('repetition_penalty', 1.0, 'Over 1, lowers the logits of tokens seen so far.')
+    p.Define(
+      'repetition_penalty', 1.0, 'Over 1, lowers the logits of tokens seen so far.'
+    )
     p.Define('seed', 0, 'Seeds the sampling.')
     p.Define('stop', [], 'Texts at which a result ends, and which it leaves out.')
     p.Define('stop_at_end', True, "Whether it ends at a pretrained model's end token.")
@@ -145,7 +147,9 @@ class Continuation(model.Frontend):
     for given, scored in pairs:
       tally.Tokens(given + scored, self._tokenizer)
     p = self.params
-    return scoring.Scores(run, pairs, p.context, self._tokenizer.vocab_size, p.batch_size)
+    return scoring.Scores(
+      run, pairs, p.context, self._tokenizer.vocab_size, p.batch_size
+    )
 
   def _Scored(self, given: str, scored: str) -> tuple[list[int], list[int]]:
     """A token that lies across the two texts is scored."""
@@ -155,7 +159,9 @@ class Continuation(model.Frontend):
       return self.Prompt(''), self._tokenizer.EncodeDocument(given + scored)
     return whole[:size], whole[size:]
 
-  def EmbedWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[np.ndarray]:
+  def EmbedWindow(
+    self, run: inference.RunSubgraph, lines: list[str]
+  ) -> list[np.ndarray]:
     context, encoded = self.params.context, [*map(self.Prompt, lines)]
     for line, ids in zip(lines, encoded, strict=True):
       tally.Tokens(ids, self._tokenizer)

@@ -126,14 +126,22 @@ class LanguageModel(model.BaseTask):
     """Fills each row of `ids` after its prompt; see `decoding.Sample`."""
     cache = empty = self.InitStates(theta, *core.GetShape(ids))
     first = 0
-    is_compiled = kernels.UnderXla() or context.Current().mesh  # That needs fixed shapes.
+    is_compiled = (
+      kernels.UnderXla() or context.Current().mesh
+    )  # That needs fixed shapes.
     if cache_lib.IsBuiltIn(self) and not is_compiled:
       first = tf.reduce_min(options['prompt_lengths']) - 1
       cache = tf.cond(
-        first > 0, lambda: self.Extend(theta, ids[:, :first], empty, 0)[1], lambda: empty
+        first > 0,
+        lambda: self.Extend(theta, ids[:, :first], empty, 0)[1],
+        lambda: empty,
       )
     return decoding.Sample(
-      lambda *step: self.ExtendStep(theta, *step), cache, ids, **options, first_step=first
+      lambda *step: self.ExtendStep(theta, *step),
+      cache,
+      ids,
+      **options,
+      first_step=first,
     )
 
   def _Extension(self) -> model.Subgraph:
@@ -144,7 +152,9 @@ class LanguageModel(model.BaseTask):
       return self.InitStates(theta, size, size)
 
     size = tf.TensorSpec([], tf.int32)
-    like = tf.function(Empty, autograph=False).get_concrete_function(size).structured_outputs
+    like = (
+      tf.function(Empty, autograph=False).get_concrete_function(size).structured_outputs
+    )
     held = {
       f'{cache_lib.PREFIX}{i}': tf.TensorSpec(cache_lib.FreeShape(x), x.dtype)
       for i, x in enumerate(tf.nest.flatten(like))
@@ -155,7 +165,9 @@ class LanguageModel(model.BaseTask):
     ) -> dict[str, tf.Tensor]:
       cache = tf.nest.pack_sequence_as(like, [given[name] for name in held])
       x, cache = self.Extend(theta, ids, cache, starts)
-      logits = self.softmax.Logits(theta.softmax, tf.gather(x, lengths - 1, batch_dims=1))
+      logits = self.softmax.Logits(
+        theta.softmax, tf.gather(x, lengths - 1, batch_dims=1)
+      )
       return dict(zip(held, tf.nest.flatten(cache), strict=True), logits=logits)
 
     vector, matrix = (tf.TensorSpec([None] * rank, tf.int32) for rank in (1, 2))
@@ -183,7 +195,9 @@ class LanguageModel(model.BaseTask):
         lambda theta, ids, _: self.ComputePredictions(theta, NestedMap(ids=ids))
       ),
     }
-    return subgraphs | ({'extend': self._Extension()} if cache_lib.IsBuiltIn(self) else {})
+    return subgraphs | (
+      {'extend': self._Extension()} if cache_lib.IsBuiltIn(self) else {}
+    )
 
   def FrontendParams(self) -> config.InstantiableParams:
     tokenizer = self.input_generator.tokenizer.params

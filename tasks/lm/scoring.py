@@ -34,7 +34,9 @@ def Scores(
       tally.Cut(f'a token sees at most {context} before it')
     for start in range(len(given), len(whole), context):
       end = min(start + context, len(whole))
-      windows.append(_Window(owner, whole[max(0, end - context - 1) : end], end - start))
+      windows.append(
+        _Window(owner, whole[max(0, end - context - 1) : end], end - start)
+      )
 
   def Batch(batch: list[_Window]) -> list[inference.Score]:
     ids, lengths = inference.Padded([x.ids[:-1] for x in batch])

@@ -88,7 +88,9 @@ def _Source(
     return p.Set(columns=chosen)
   path = os.path.join(datadir, found[0])
   if '.jsonl' in path[-9:].lower() or (rows := _Head(path, encoding)) is None:
-    return p.Set(columns=[source, target])  # The reader says what is wrong, if anything.
+    return p.Set(
+      columns=[source, target]
+    )  # The reader says what is wrong, if anything.
   if not (names := _FindHeader(rows, source, target)):
     _RefuseDoubt(path, rows, source, target)
   return p.Set(columns=names, has_header=bool(names))

@@ -89,7 +89,9 @@ class Translator(model.Frontend):
     def Encoded(line: Any) -> tuple[list[int], list[int]]:
       source, target = inference.Pair(line)
       ids = [*tokenizer.Encode(target), tokenizer.eos_id]
-      limits.Check(f'The length of {inference.Excerpt(target)}', len(ids), _LONGEST_SOURCE)
+      limits.Check(
+        f'The length of {inference.Excerpt(target)}', len(ids), _LONGEST_SOURCE
+      )
       tally.Tokens(ids, tokenizer)
       return [*self._Encode(source), tokenizer.eos_id], ids
 
@@ -101,7 +103,9 @@ class Translator(model.Frontend):
       return [
         inference.Score.Of(out['logits'][i, : len(ids)], ids)
         if 'logits' in out
-        else inference.Score(float(out['log_probs'][i, : len(ids)].sum()), len(ids), None)
+        else inference.Score(
+          float(out['log_probs'][i, : len(ids)].sum()), len(ids), None
+        )
         for i, (_, ids) in enumerate(pairs)
       ]
 
@@ -111,8 +115,12 @@ class Translator(model.Frontend):
     pairs = [*map(Encoded, lines)]
     return inference.InBatches(Batch, pairs, lambda x: max(map(len, x)), MostRows)
 
-  def EmbedWindow(self, run: inference.RunSubgraph, lines: list[str]) -> list[np.ndarray]:
-    return self._Embedded(run, [[*self._Encode(x), self._tokenizer.eos_id] for x in lines])
+  def EmbedWindow(
+    self, run: inference.RunSubgraph, lines: list[str]
+  ) -> list[np.ndarray]:
+    return self._Embedded(
+      run, [[*self._Encode(x), self._tokenizer.eos_id] for x in lines]
+    )
 
   def _Encode(self, line: str) -> list[int]:
     p = self.params

@@ -68,10 +68,14 @@ def MakeRun(
   return folder
 
 
-def _Recipe(found: importing.Description, datadir: fs.PathLike | None, like: str | None) -> str:
+def _Recipe(
+  found: importing.Description, datadir: fs.PathLike | None, like: str | None
+) -> str:
   """A model with a chat template is asked in turns, unless the data is plain text."""
   if found.task is lm.LanguageModel:
-    kinds = set(pathlib.Path(like).suffixes) if like else data.FileKinds(str(datadir or ''))
+    kinds = (
+      set(pathlib.Path(like).suffixes) if like else data.FileKinds(str(datadir or ''))
+    )
     is_plain = '.txt' in kinds and '.jsonl' not in kinds
     with config.UseAssets(None):
       tokenizer = importing.TokenizerParams(found.source).Instantiate()

@@ -27,8 +27,9 @@ _OWN_SETTINGS = {
   ],
   'mt.wmt.ProgressiveBig': ['NUM_LAYERS=4'],
 }
-# `golden` has test_goldens.py, `sweep` runs `train`, and the rest take no experiment.
-_ELSEWHERE = {'golden', 'sweep', 'list', 'new', 'port', 'detection-metrics'}
+# The first five have tests for each kind of model. The rest take no experiment.
+_ELSEWHERE = {'golden', 'score', 'embed', 'chat', 'serve'}
+_ELSEWHERE |= {'sweep', 'list', 'new', 'port', 'detection-metrics'}
 
 
 @pytest.mark.slow

@@ -105,10 +105,11 @@ def WriteOnRequest(run: Run, position: Position, dataset: str, result: Result) -
     _log.info(f'The outputs are in {path}.')
 
 
-def Target(out: fs.PathLike, source: fs.PathLike | None) -> pathlib.Path:
-  """Checks a file for `WriteFile`, before the work is done."""
+def Target(out: fs.PathLike, source: Any) -> pathlib.Path:
+  """Checks a file for `WriteFile`, before any work on the input `source`."""
   path = fs.LocalPath(out, 'The file for the results')
-  if path.is_dir() or (source and path.exists() and path.samefile(source)):
+  read = (os.path.join(source.params.datadir, name) for name in source.Fingerprint())
+  if path.is_dir() or path.resolve() in {pathlib.Path(x).resolve() for x in read}:
     raise errors.ConfigError(f'{path} is a folder, or the input. Choose another --out.')
   return path
 
@@ -120,7 +121,9 @@ def WriteFile(path: pathlib.Path, step: int, result: Result) -> None:
   elif path.suffix == '.jsonl':
     lines = [*map(_Json, result.outputs)]
   else:
-    said = (getattr(x.value, 'parts', {}).get('hypothesis', x.value) for x in result.outputs)
+    said = (
+      getattr(x.value, 'parts', {}).get('hypothesis', x.value) for x in result.outputs
+    )
     lines = [_Text(x).replace('\r', '\\r').replace('\n', '\\n') + '\n' for x in said]
   fs.WriteText(path, ''.join(lines))
 

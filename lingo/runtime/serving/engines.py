@@ -57,7 +57,9 @@ def Open(
     raise errors.DataError(f'Cannot load the export {folder}: {e}') from None
   return {
     name: _Foreign(
-      find(name), {k: tf.TensorSpec(*x) for k, x in about['feeds'].items()}, about['fetches']
+      find(name),
+      {k: tf.TensorSpec(*x) for k, x in about['feeds'].items()},
+      about['fetches'],
     )
     for name, about in engine['subgraphs'].items()
   }
@@ -66,7 +68,9 @@ def Open(
 def _LiteRt(folder: pathlib.Path) -> Callable[[str], Any]:
   library = errors.ImportExtra('ai_edge_litert.interpreter', 'litert')
   content, lock = (folder / LITERT_FILE).read_bytes(), threading.Lock()
-  interpreter = library.Interpreter(model_content=content, num_threads=machine.CoreCount())
+  interpreter = library.Interpreter(
+    model_content=content, num_threads=machine.CoreCount()
+  )
 
   def Find(name: str) -> Callable[..., Arrays]:
     runner = interpreter.get_signature_runner()
@@ -83,30 +87,40 @@ def _LiteRt(folder: pathlib.Path) -> Callable[[str], Any]:
 class _CTranslate2:
   """A method for each subgraph. The library speaks in tokens, and lingo in ids."""
 
-  def __init__(self, folder: pathlib.Path, engine: Mapping[str, Any], frontend: Any) -> None:
+  def __init__(
+    self, folder: pathlib.Path, engine: Mapping[str, Any], frontend: Any
+  ) -> None:
     self._library = errors.ImportExtra('ctranslate2', 'ctranslate2')
     self._engine, self._frontend = engine, frontend
     (vocabulary,) = folder.glob('*vocabulary.json')
     self._tokens = json.loads(vocabulary.read_bytes())
     self._ids = {token: i for i, token in enumerate(self._tokens)}
     classes = vars(self._library) | vars(self._library.models)
-    self._model = classes[engine['kind']](str(folder), intra_threads=machine.CoreCount())
+    self._model = classes[engine['kind']](
+      str(folder), intra_threads=machine.CoreCount()
+    )
 
   def Subgraph(self, name: str) -> Callable[..., Arrays]:
     return getattr(self, name.title())
 
   def _Spelled(self, ids: np.ndarray, lengths: Any) -> list[list[str]]:
-    return [[self._tokens[i] for i in row[:n]] for row, n in zip(ids, lengths, strict=True)]
+    return [
+      [self._tokens[i] for i in row[:n]] for row, n in zip(ids, lengths, strict=True)
+    ]
 
 
 class _Generator(_CTranslate2):
   def Default(self, ids: np.ndarray) -> Arrays:
     return {'logits': np.array(self._model.forward_batch(ids.tolist()))}
 
-  def Generate(self, ids: np.ndarray, prompt_lengths: np.ndarray, **given: Any) -> Arrays:
+  def Generate(
+    self, ids: np.ndarray, prompt_lengths: np.ndarray, **given: Any
+  ) -> Arrays:
     options: dict[str, Any] = {'sampling_topk': 1}
     if temperature := float(given['temperature']):
-      errors.NoticeOnce('CTranslate2 samples from a seed of its own, so `seed` has no effect.')
+      errors.NoticeOnce(
+        'CTranslate2 samples from a seed of its own, so `seed` has no effect.'
+      )
       options = {
         'sampling_temperature': temperature,
         'sampling_topk': min(int(given['top_k']), len(self._tokens)),
@@ -134,7 +148,11 @@ class _Generator(_CTranslate2):
 class _Translator(_CTranslate2):
   def Default(self, ids: np.ndarray, lengths: np.ndarray, **given: Any) -> Arrays:
     """Ranks the whole beam by lingo's length penalty, which the library lacks."""
-    alpha, width, end = float(given['alpha']), int(given['beam_size']), self._engine['end_id']
+    alpha, width, end = (
+      float(given['alpha']),
+      int(given['beam_size']),
+      self._engine['end_id'],
+    )
     results = self._model.translate_batch(
       self._Spelled(ids, lengths),
       beam_size=width,
@@ -156,21 +174,25 @@ class _Translator(_CTranslate2):
       best += sorted(scored, reverse=True)[: int(given['n_best'])]
     scores, rows = zip(*best, strict=True)
     found, sizes = inference.Padded(rows, end)
-    arrays = {'ids': found, 'lengths': sizes - 1, 'scores': np.float32(scores)}
+    arrays = {'ids': found, 'lengths': sizes - 1, 'scores': np.array(scores)}
     return {k: x.reshape(len(ids), -1, *x.shape[1:]) for k, x in arrays.items()}
 
-  def Score(self, source: np.ndarray, lengths: np.ndarray, target: np.ndarray) -> Arrays:
+  def Score(
+    self, source: np.ndarray, lengths: np.ndarray, target: np.ndarray
+  ) -> Arrays:
     results = self._model.score_batch(
       self._Spelled(source, lengths),
       self._Spelled(target, [None] * len(target)),
       max_input_length=0,
     )
-    return {'log_probs': np.float32([x.log_probs[: target.shape[1]] for x in results])}
+    return {'log_probs': np.array([x.log_probs[: target.shape[1]] for x in results])}
 
 
 class _Whisper(_CTranslate2):
   def _Encoded(self, samples: np.ndarray) -> Any:
-    frames = self._frontend.features.Instantiate().FPropDefaultTheta(tf.constant(samples))
+    frames = self._frontend.features.Instantiate().FPropDefaultTheta(
+      tf.constant(samples)
+    )
     features = np.ascontiguousarray(frames.numpy().transpose(0, 2, 1))
     return self._model.encode(self._library.StorageView.from_array(features))
 
@@ -189,7 +211,10 @@ class _Whisper(_CTranslate2):
     rows = [[*a, *b, engine['end_id']] for a, b in zip(prompts, said, strict=True)]
     # The library keeps half of the context for an earlier text.
     is_cut = [len(x) >= engine['max_length'] // 2 for x in said]
-    return {'ids': inference.Padded(rows, engine['end_id'])[0], 'is_cut': np.array(is_cut)}
+    return {
+      'ids': inference.Padded(rows, engine['end_id'])[0],
+      'is_cut': np.array(is_cut),
+    }
 
   def Score(self, samples: np.ndarray, ids: np.ndarray) -> Arrays:
     """Gives the logits that follow a prompt."""

@@ -17,7 +17,9 @@ _FOLDER = 'code'
 _log = logging.getLogger(__name__)
 
 
-def Write(params: config.InstantiableParams | None, export: pathlib.Path) -> dict[str, Any]:
+def Write(
+  params: config.InstantiableParams | None, export: pathlib.Path
+) -> dict[str, Any]:
   """Returns the entries of `export.json`."""
   data = json.loads(json.dumps(stored.ToJson(params)))
   try:
@@ -32,7 +34,9 @@ def Write(params: config.InstantiableParams | None, export: pathlib.Path) -> dic
     return {'frontend': None}
   files = {}
   for module, file in _WithImports(stored.UserSources(data)).items():
-    name = module.replace('.', '/') + ('/__init__.py' if file.stem == '__init__' else '.py')
+    name = module.replace('.', '/') + (
+      '/__init__.py' if file.stem == '__init__' else '.py'
+    )
     (export / _FOLDER / name).parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(file, export / _FOLDER / name)
     files[module] = name
@@ -82,5 +86,7 @@ def _ResolveBuiltIn(object_id: str) -> Any:
   """Imports one of lingo's configurable classes, and nothing else."""
   found = names.Resolve(object_id) if object_id.startswith('lingo.') else None
   if not (inspect.isclass(found) and issubclass(found, config.Configurable)):
-    raise errors.ConfigError(f"An export may name only lingo's classes, not {object_id}.")
+    raise errors.ConfigError(
+      f"An export may name only lingo's classes, not {object_id}."
+    )
   return found

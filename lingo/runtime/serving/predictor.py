@@ -47,6 +47,8 @@ class Predictor:
   export imports none, unless `trust_code` is set.
   """
 
+  _run: run_lib.Run | None = None
+
   def __init__(
     self,
     inference_graph: str | os.PathLike[str],
@@ -81,7 +83,6 @@ class Predictor:
     self._assets, self._subgraph_name, self._xla = assets, subgraph_name, xla
     self._idle = threading.Condition()
     self._running = self._loading = self._swaps = 0
-    self._run: run_lib.Run | None = None
 
   @classmethod
   def _Of(cls, run: run_lib.Run, position: run_lib.Position) -> 'Predictor':
@@ -172,6 +173,8 @@ class Predictor:
     """Returns a line's `n` best `Hypothesis`es, the best first; or a list of such."""
     if n < 1:
       raise errors.ConfigError(f'n must be at least 1; got {n}.')
+    if not hasattr(self._Open(options)[0].params, 'n_best'):
+      raise errors.ConfigError('Only translators and T5 give n-best lists.')
     return _OneOrMany(text, lambda x: self._Each('Search', x, options | {'n_best': n}))
 
   def Score(self, text: str | Iterable[Any], **options: Any) -> Any:
@@ -203,7 +206,9 @@ class Predictor:
     frontend, prefix = made = model.built.get(key) or signatures.MakeFrontend(
       model.frontend, self._assets, options
     )
-    if names.IsBuiltIn(type(frontend).__module__):  # It need not read its vocabulary again.
+    if names.IsBuiltIn(
+      type(frontend).__module__
+    ):  # It need not read its vocabulary again.
       model.built = dict([*model.built.items()][1 - _MOST_FRONTENDS :]) | {key: made}
       frontend = copy.copy(frontend)
 

@@ -29,7 +29,9 @@ def Feeds(task: Any, specs: Mapping[str, tf.TensorSpec]) -> dict[str, np.ndarray
   ]
   length = min([_LENGTH, *(x.params.max_length // 2 for x in tables)])
   ids = rng.randint(tokenizer.vocab_size if tokenizer else 2, size=[2, length])
-  samples = min(_SAMPLES, getattr(task.children.get('features'), 'num_samples', _SAMPLES))
+  samples = min(
+    _SAMPLES, getattr(task.children.get('features'), 'num_samples', _SAMPLES)
+  )
   named = {
     'paddings': np.zeros(ids.shape),
     'type_ids': ids % 2,

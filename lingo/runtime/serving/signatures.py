@@ -146,7 +146,9 @@ def MakeFrontend(
     task, known = options.pop('task', params.only), params.frontends
     if task not in known:
       raise errors.ConfigError(f'Choose a task with --task: {", ".join(known)}.')
-    return MakeFrontend(known[task], assets, options)[0], '' if params.only else f'{task}.'
+    return MakeFrontend(known[task], assets, options)[
+      0
+    ], '' if params.only else f'{task}.'
   params = params.Copy()
   for name, value in options.items():
     if name not in params:

@@ -18,7 +18,6 @@ from lingo.tasks import pretrained
 from lingo.tasks.pretrained import mapping
 
 _SMOL = 'HuggingFaceTB/SmolLM2-135M-Instruct'
-_FAMILIES = families.FAMILIES | families.RECORDED
 _TINY = (
   'llama llama3 mistral mixtral qwen2 qwen3 roberta xlm-roberta distilbert t5 flan-t5 '
   'whisper'
@@ -45,25 +44,6 @@ def peer():
       return np.load(f'{folder}.npz')
 
     yield Ask
-
-
-def _Run(folder, key, *changes, model=None):
-  """A run whose trainable weights, adapters included, have left their initial values."""
-  family = _FAMILIES[key]
-  family.write(folder)
-  settings = [x for x in family.Overrides(folder) if 'ema_decay' not in x]
-  session = runtime.Session(
-    model or family.model,
-    folder / 'run',
-    datadir=folder,
-    overrides=[*settings, *changes],
-  )
-  rng = np.random.RandomState(0)
-  for weight in session.task.Weights():
-    if weight.trainable:
-      weight.variable.assign_add(rng.normal(0, 0.1, weight.shape).astype(np.float32))
-  session.Save()
-  return session
 
 
 def _CheckInPeer(peer, logdir, out):
@@ -118,7 +98,7 @@ def test_transformers_loads_each_family(peer, name, tmp_path):
 @pytest.mark.parametrize('adapter', [False, True], ids=['merged', 'adapter'])
 @pytest.mark.parametrize('key', ['chat', 'gpt2', 'classifier', 't5', 'whisper'])
 def test_transformers_loads_lora(peer, key, adapter, tmp_path):
-  run = _Run(tmp_path, key, 'LORA_RANK=2').logdir
+  run = families.Perturbed(tmp_path, key, 'LORA_RANK=2').logdir
   _CheckInPeer(peer, run, pretrained.Export(run, tmp_path / 'out', adapter=adapter))
 
 
@@ -131,7 +111,9 @@ def test_transformers_loads_lora(peer, key, adapter, tmp_path):
   ],
 )
 def test_transformers_loads_a_model_from_scratch(peer, changes, model_type, tmp_path):
-  run = _Run(tmp_path, 'lm', 'NUM_KV_HEADS=1', *changes, model='lm.text.Modern').logdir
+  run = families.Perturbed(
+    tmp_path, 'lm', 'NUM_KV_HEADS=1', *changes, model='lm.text.Modern'
+  ).logdir
   out = pretrained.Export(run, tmp_path / 'out')
   assert json.loads((out / 'config.json').read_text())['model_type'] == model_type
   _CheckInPeer(peer, run, out)
@@ -160,7 +142,9 @@ def test_a_model_that_fits_no_family_is_told_the_field(tmp_path):
   field = (
     'task.stack.transformer_layer_params_tpl.tr_atten_tpl.atten_tpl.atten_logit_cap'
   )
-  run = _Run(tmp_path, 'lm', f'{field}=30.0', model='lm.text.Modern').logdir
+  run = families.Perturbed(
+    tmp_path, 'lm', f'{field}=30.0', model='lm.text.Modern'
+  ).logdir
   with pytest.raises(
     errors.ConfigError, match=r'qwen3.*atten_logit_cap is 30.0, not 0'
   ):
@@ -170,7 +154,7 @@ def test_a_model_that_fits_no_family_is_told_the_field(tmp_path):
 
 @pytest.mark.slow
 def test_an_export_that_reads_back_otherwise_is_not_published(tmp_path, monkeypatch):
-  run, write = _Run(tmp_path, 'chat').logdir, mapping.Tensors
+  run, write = families.Perturbed(tmp_path, 'chat').logdir, mapping.Tensors
 
   def Faulty(*args):
     return ((name, x.T if 'o_proj' in name else x) for name, x in write(*args))
@@ -187,7 +171,7 @@ def test_an_export_that_reads_back_otherwise_is_not_published(tmp_path, monkeypa
 
 @pytest.mark.slow
 def test_lora_is_merged_or_an_adapter(tmp_path):
-  session, out = _Run(tmp_path, 'chat', 'LORA_RANK=2'), tmp_path / 'out'
+  session, out = families.Perturbed(tmp_path, 'chat', 'LORA_RANK=2'), tmp_path / 'out'
   pretrained.Export(session.logdir, out, adapter=True)
   adapter = safetensors.numpy.load_file(out / 'adapter_model.safetensors')
   assert len(adapter) == 8 and not (out / 'model.safetensors').exists()

@@ -33,21 +33,27 @@ class Limits:
 
 class Metrics:
   def __init__(self) -> None:
-    own = {'namespace': 'lingo', 'registry': prometheus.CollectorRegistry()}
-    self.registry: Any = own['registry']
+    own: dict[str, Any] = {'namespace': 'lingo', 'registry': prometheus.CollectorRegistry()}
+    self.registry = own['registry']
     prometheus.ProcessCollector(registry=self.registry)
 
     def New(kind: Any, name: str, meaning: str, *labels: str) -> Any:
       return kind(name, meaning, labels, **own)
 
     counter, gauge = prometheus.Counter, prometheus.Gauge
-    self.requests = New(counter, 'requests', 'Requests that have ended.', 'route', 'status')
+    self.requests = New(
+      counter, 'requests', 'Requests that have ended.', 'route', 'status'
+    )
     self.seconds = New(prometheus.Histogram, 'request_seconds', 'Their times.', 'route')
     self.prompt_tokens = New(counter, 'prompt_tokens', 'Tokens of prompts.')
     self.generated_tokens = New(counter, 'generated_tokens', 'Tokens generated.')
-    self.in_flight = New(gauge, 'requests_in_flight', 'Requests being answered, or waiting.')
+    self.in_flight = New(
+      gauge, 'requests_in_flight', 'Requests being answered, or waiting.'
+    )
     self.rows = New(gauge, 'rows', 'Texts being generated, or waiting.')
-    self.step = New(gauge, 'checkpoint_step', 'The step of the weights for new requests.')
+    self.step = New(
+      gauge, 'checkpoint_step', 'The step of the weights for new requests.'
+    )
 
 
 def AsRefusal(e: Exception) -> Refusal:
@@ -62,7 +68,9 @@ def AsRefusal(e: Exception) -> Refusal:
 class Gate:
   """ASGI middleware. `scope['cleanup']` is an ExitStack that ends with the request."""
 
-  def __init__(self, app: Any, limits: Limits, key: str | None, metrics: Metrics) -> None:
+  def __init__(
+    self, app: Any, limits: Limits, key: str | None, metrics: Metrics
+  ) -> None:
     self._app, self._limits, self._key, self._metrics = app, limits, key, metrics
     self._routes, self._in_flight = {route.path for route in app.routes}, 0
     metrics.in_flight.set_function(lambda: self._in_flight)
@@ -102,7 +110,10 @@ class Gate:
     self._in_flight -= 1
 
   async def _Body(self, scope: Any, receive: Any) -> bytes | None:
-    body, most = bytearray(), self._limits.max_body_bytes * (scope['path'] not in _UNCOUNTED)
+    body, most = (
+      bytearray(),
+      self._limits.max_body_bytes * (scope['path'] not in _UNCOUNTED),
+    )
     stated = int(Headers(scope=scope).get('content-length', 0))
     try:
       async with asyncio.timeout(_BODY_SECONDS):
@@ -121,7 +132,9 @@ class Gate:
     """Runs the route until it ends, or its client leaves."""
     again: asyncio.Queue[Any] = asyncio.Queue()
     again.put_nowait({'type': 'http.request', 'body': body})
-    tasks = [*map(asyncio.ensure_future, (self._app(scope, again.get, send), receive()))]
+    tasks = [
+      *map(asyncio.ensure_future, (self._app(scope, again.get, send), receive()))
+    ]
     try:
       await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:

@@ -38,14 +38,18 @@ def Bind(host: str, port: int, has_key: bool) -> socket.socket:
 
 def Serve(service: routes.Service, bound: socket.socket, key: str | None) -> None:
   """Returns after SIGTERM or Ctrl-C, once every request in flight has its answer."""
-  settings = uvicorn.Config(service.App(key), lifespan='off', ws='none', log_level='warning')
+  settings = uvicorn.Config(
+    service.App(key), lifespan='off', ws='none', log_level='warning'
+  )
   server = uvicorn.Server(settings)
   for number in signal.SIGTERM, signal.SIGINT:  # uvicorn ends by raising it again.
     signal.signal(number, server.handle_exit)
   service.worker.thread.start()
   bound.listen()
   host, port = bound.getsockname()[:2]
-  _log.info(f'Serving {service.name} at http://{f"[{host}]" if ":" in host else host}:{port}')
+  _log.info(
+    f'Serving {service.name} at http://{f"[{host}]" if ":" in host else host}:{port}'
+  )
   server.run([bound])
   service.worker.Submit(None)
   service.worker.thread.join()
@@ -55,7 +59,10 @@ class Follower(threading.Thread):
   """While its block runs, loads the newest checkpoint in a folder beside the old one."""
 
   def __init__(
-    self, service: routes.Service, folder: pathlib.Path, load: Callable[[int], worker.Served]
+    self,
+    service: routes.Service,
+    folder: pathlib.Path,
+    load: Callable[[int], worker.Served],
   ) -> None:
     super().__init__(daemon=True)
     self._service, self._folder, self._load = service, folder, load

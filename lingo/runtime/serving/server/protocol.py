@@ -21,12 +21,18 @@ _Stop = Annotated[str, Field(max_length=256)]
 
 class Refusal(Exception):
   def __init__(
-    self, message: str, status: int = 400, param: str | None = None, code: str | None = None
+    self,
+    message: str,
+    status: int = 400,
+    param: str | None = None,
+    code: str | None = None,
   ) -> None:
     super().__init__(message)
     self.status = status
     kind = _TYPES.get(status, 'invalid_request_error')
-    self.body = {'error': {'message': message, 'type': kind, 'param': param, 'code': code}}
+    self.body = {
+      'error': {'message': message, 'type': kind, 'param': param, 'code': code}
+    }
 
   def Response(self) -> JSONResponse:
     headers = {'Retry-After': '1'} if self.status == 429 else {}

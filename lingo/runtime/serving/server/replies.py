@@ -29,7 +29,9 @@ def Events(payloads: AsyncIterator[Any]) -> Response:
 class Completion:
   _ID, _WHOLE, _PART = 'cmpl', 'text_completion', 'text_completion'
 
-  def __init__(self, job: worker.Generation, body: protocol.Generation, name: str) -> None:
+  def __init__(
+    self, job: worker.Generation, body: protocol.Generation, name: str
+  ) -> None:
     self._job, self._body = job, body
     self._offsets = [0] * len(job.rows)
     self._head = {
@@ -62,7 +64,11 @@ class Completion:
   def _Usage(self) -> dict[str, int]:
     read = sum(row.prompt_length for row in self._job.rows[:: self._body.n])
     made = sum(len(row.tokens) for row in self._job.rows)
-    return {'prompt_tokens': read, 'completion_tokens': made, 'total_tokens': read + made}
+    return {
+      'prompt_tokens': read,
+      'completion_tokens': made,
+      'total_tokens': read + made,
+    }
 
   def _Choice(self, i: int, tokens: Sequence[Token]) -> dict[str, Any]:
     row = self._job.rows[i]

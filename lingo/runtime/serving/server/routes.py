@@ -32,10 +32,11 @@ _SAMPLING = 'temperature top_k repetition_penalty presence_penalty frequency_pen
 
 @dataclasses.dataclass
 class Service:
-  """Attributes:
+  """The routes of one model.
 
-  served: The weights for new requests.
-  is_strict: Whether a request for another `model` than `name` is refused.
+  Attributes:
+    served: The weights for new requests.
+    is_strict: Whether a request for another `model` than `name` is refused.
   """
 
   served: worker.Served
@@ -56,7 +57,7 @@ class Service:
       '/v1/models': self._Models,
       '/v1/models/{name:path}': self._Models,
     }
-    posts = {
+    posts: dict[str, Any] = {
       '/v1/chat/completions': functools.partial(self._Generate, protocol.Chat),
       '/v1/completions': functools.partial(self._Generate, protocol.Completion),
       '/v1/embeddings': self._Embed,
@@ -79,7 +80,12 @@ class Service:
     return Response(text, media_type=prometheus.CONTENT_TYPE_LATEST)
 
   async def _Models(self, request: Request) -> Response:
-    model = {'id': self.name, 'object': 'model', 'created': self._created, 'owned_by': 'lingo'}
+    model = {
+      'id': self.name,
+      'object': 'model',
+      'created': self._created,
+      'owned_by': 'lingo',
+    }
     if 'name' not in request.path_params:
       return JSONResponse({'object': 'list', 'data': [model]})
     self._CheckName(request.path_params['name'], True)
@@ -87,9 +93,13 @@ class Service:
 
   def _CheckName(self, name: str, is_strict: bool) -> None:
     if is_strict and name not in ('', self.name):
-      raise Refusal(f'The only model is {self.name!r}.', 404, 'model', 'model_not_found')
+      raise Refusal(
+        f'The only model is {self.name!r}.', 404, 'model', 'model_not_found'
+      )
 
-  async def _Read(self, request: Request, kind: Any) -> tuple[Any, list[inference.Upload]]:
+  async def _Read(
+    self, request: Request, kind: Any
+  ) -> tuple[Any, list[inference.Upload]]:
     """Returns the fields of JSON or of a form, and the form's files."""
     given: Any = await request.body()
     uploads = []
@@ -108,13 +118,17 @@ class Service:
     self.worker.Submit(job)
     return job
 
-  def _Encoded(self, given: Any, encode: Callable[[Any], list[int]], room: int) -> list[int]:
+  def _Encoded(
+    self, given: Any, encode: Callable[[Any], list[int]], room: int
+  ) -> list[int]:
     most = min(room, self.limits.max_prompt_tokens or room)
     is_near = len(given if isinstance(given, str) else json.dumps(given)) <= (
       _MOST_CHARACTERS * max(most, _USUAL_CONTEXT)
     )
     if not is_near or len(ids := encode(given)) > most:
-      raise Refusal(f'An input is over {most:,} tokens.', code='context_length_exceeded')
+      raise Refusal(
+        f'An input is over {most:,} tokens.', code='context_length_exceeded'
+      )
     self._metrics.prompt_tokens.inc(len(ids))
     return ids
 
@@ -139,15 +153,21 @@ class Service:
       given, wanted = [body.messages], body.max_completion_tokens or body.max_tokens
       rivals = body.top_logprobs if body.logprobs or body.top_logprobs else None
     else:
-      is_one = not body.prompt or isinstance(body.prompt, str) or type(body.prompt[0]) is int
+      is_one = (
+        not body.prompt or isinstance(body.prompt, str) or type(body.prompt[0]) is int
+      )
       given, wanted = [body.prompt] if is_one else body.prompt, body.max_tokens
       rivals = body.logprobs
     self._CheckOutput(wanted, 'max_tokens')
     if len(given) * body.n > protocol.MOST_CHOICES:
-      raise Refusal(f'A request has at most {protocol.MOST_CHOICES} choices.', param='n')
+      raise Refusal(
+        f'A request has at most {protocol.MOST_CHOICES} choices.', param='n'
+      )
     started = []
     for prompt in given:
-      ids = self._Encoded(prompt, functools.partial(_Prompt, frontend, is_chat), context - 1)
+      ids = self._Encoded(
+        prompt, functools.partial(_Prompt, frontend, is_chat), context - 1
+      )
       if len(ids) + (wanted or 1) > context:
         raise Refusal(
           f'{len(ids):,} tokens of prompt and {wanted:,} of max_tokens exceed the context, '
@@ -184,7 +204,9 @@ class Service:
     if len(texts) < len(inputs) and not frontend.READS_FILES:
       raise Refusal('This model reads text. Give it as `input`.', param='file')
     count = await run_in_threadpool(self._CountTokens, frontend, texts)
-    answer = functools.partial(frontend.ByWindow, getattr(frontend, f'{kind}Window'), run)
+    answer = functools.partial(
+      frontend.ByWindow, getattr(frontend, f'{kind}Window'), run
+    )
     # A sample depends on its place among the lines, so it shares no call.
     is_sampled = kind == 'Predict' and hasattr(frontend, 'NewRow')
     key = object() if is_sampled else (kind, repr(options))
@@ -196,17 +218,24 @@ class Service:
     texts = [body.input] if isinstance(body.input, str) else body.input
     vectors, count = await self._Ask(request, 'Embed', texts, {})
     if body.dimensions not in (None, len(vectors[0])):
-      raise Refusal(f'The vectors have {len(vectors[0])} dimensions.', param='dimensions')
+      raise Refusal(
+        f'The vectors have {len(vectors[0])} dimensions.', param='dimensions'
+      )
 
     def Shown(x: np.ndarray) -> Any:
       is_plain = body.encoding_format == 'float'
-      return x.tolist() if is_plain else base64.b64encode(x.astype('<f4').tobytes()).decode()
+      return (
+        x.tolist() if is_plain else base64.b64encode(x.astype('<f4').tobytes()).decode()
+      )
 
     data = [
-      {'object': 'embedding', 'index': i, 'embedding': Shown(x)} for i, x in enumerate(vectors)
+      {'object': 'embedding', 'index': i, 'embedding': Shown(x)}
+      for i, x in enumerate(vectors)
     ]
     usage = {'prompt_tokens': count, 'total_tokens': count}
-    return JSONResponse({'object': 'list', 'data': data, 'model': self.name, 'usage': usage})
+    return JSONResponse(
+      {'object': 'list', 'data': data, 'model': self.name, 'usage': usage}
+    )
 
   async def _Transcribe(self, request: Request) -> Response:
     body, uploads = await self._Read(request, protocol.Transcription)
@@ -227,19 +256,26 @@ class Service:
     return JSONResponse({'text': text}) if is_json else PlainTextResponse(text + '\n')
 
   async def _Predict(self, request: Request) -> Response:
-    (body, uploads), served = await self._Read(request, protocol.Prediction), self.served
+    (body, uploads), served = (
+      await self._Read(request, protocol.Prediction),
+      self.served,
+    )
     options = body.model_dump(exclude_none=True, exclude={'model', 'user', 'input'})
     if served.takes_feeds:
       if body.input or options.keys() - {'subgraph'} != {'feeds'}:
-        raise Refusal('This model has no text interface. Give only `feeds`.', param='feeds')
+        raise Refusal(
+          'This model has no text interface. Give only `feeds`.', param='feeds'
+        )
       run = functools.partial(_Fetch, served.predictor, body.subgraph)
       job = self._Submit(request, worker.Call(served, object(), run, [body.feeds]))
       return JSONResponse({'model': self.name, 'fetches': (await job.Receive())[0]})
     if (body.input is None) == (not uploads):
       raise Refusal('Give `input`, or else upload a `file`.', param='input')
     self._CheckOutput(body.max_length, 'max_length')
-    inputs = uploads or ([body.input] if isinstance(body.input, str) else body.input)
-    found, _ = await self._Ask(request, 'Search' if body.n_best else 'Predict', inputs, options)
+    inputs: Any = uploads or ([body.input] if isinstance(body.input, str) else body.input)
+    found, _ = await self._Ask(
+      request, 'Search' if body.n_best else 'Predict', inputs, options
+    )
     if body.n_best:
       found = [[x._asdict() for x in best] for best in found]
     is_one = isinstance(body.input, str) or len(uploads) == 1
@@ -248,7 +284,9 @@ class Service:
 
 def _Prompt(frontend: Any, is_chat: bool, given: Any) -> list[int]:
   if is_chat:
-    roles = [x | {'role': 'system'} if x.get('role') == 'developer' else x for x in given]
+    roles = [
+      x | {'role': 'system'} if x.get('role') == 'developer' else x for x in given
+    ]
     return frontend.ChatPrompt(roles, 'messages')
   if isinstance(given, str):
     return frontend.Prompt(given)
@@ -264,7 +302,9 @@ def _Fetch(predictor: Any, subgraph: str | None, requests: list[Any]) -> list[An
     raise errors.DataError(f'The model refuses these feeds: {e}'[:300]) from None
   texts = np.vectorize(tf.compat.as_text, [object])
   arrays = {k: np.asarray(x) for k, x in fetches.items()}
-  return [{k: (texts(x) if x.dtype.kind in 'OS' else x).tolist() for k, x in arrays.items()}]
+  return [
+    {k: (texts(x) if x.dtype.kind in 'OS' else x).tolist() for k, x in arrays.items()}
+  ]
 
 
 async def _Refuse(request: Request, e: Exception) -> Response:

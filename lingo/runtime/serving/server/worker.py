@@ -24,7 +24,13 @@ class Served:
     batch: Of a language model.
   """
 
-  def __init__(self, predictor: Predictor, options: Mapping[str, Any], most_rows: int) -> None:
+  frontend: Any
+  batch: Any = None
+  _run: Any
+
+  def __init__(
+    self, predictor: Predictor, options: Mapping[str, Any], most_rows: int
+  ) -> None:
     self.predictor, self.options, self.step = predictor, options, predictor._model.step
     found, self._most_rows = predictor._model.frontend, most_rows
     self.takes_feeds = found is None
@@ -32,8 +38,9 @@ class Served:
     self.frontend, self._run = (
       (None, None) if found is None or is_open else predictor._Open(options)
     )
-    self.batch: Any = None
-    if hasattr(self.frontend, 'NewBatch'):  # What is traced and compiled now delays no one.
+    if hasattr(
+      self.frontend, 'NewBatch'
+    ):  # What is traced and compiled now delays no one.
       self.Restart()
       self.batch.Add(rows.Row([0], rows.Settings(2), 0, (), str))
       while self.batch.is_busy:
@@ -91,7 +98,11 @@ class Call(_Job):
   """Calls that wait with the same `key` are answered together."""
 
   def __init__(
-    self, served: Served, key: Any, answer: Callable[[list[Any]], Any], inputs: list[Any]
+    self,
+    served: Served,
+    key: Any,
+    answer: Callable[[list[Any]], Any],
+    inputs: list[Any],
   ) -> None:
     super().__init__(served)
     self.key, self.answer, self.inputs = (served, key), answer, inputs
