@@ -40,7 +40,10 @@ def FreeShape(x: Any) -> tf.TensorShape:
 
 
 class Stepper:
-  """Calls a subgraph on a cache that lies in variables, and updates that in place."""
+  """Calls a subgraph on a cache that lies in variables, which XLA updates in place.
+
+  Without XLA a scatter copies, so a batch keeps its cache hardly longer than its rows.
+  """
 
   def __init__(self, function: Any, feeds: Mapping[str, tf.TensorSpec]) -> None:
     self._function = function
@@ -60,11 +63,6 @@ class Stepper:
       old = {}
       for handle, (name, spec) in zip(handles, self.specs.items(), strict=True):
         old[name] = tf.raw_ops.ReadVariableOp(resource=handle, dtype=spec.dtype)
-        if not xla:  # An op writes in place only to what nothing else holds.
-          empty = tf.zeros([0], spec.dtype)
-          emptied = tf.raw_ops.AssignVariableOp(resource=handle, value=empty)
-          with tf.control_dependencies([emptied]):
-            old[name] = tf.identity(old[name])
       new = self._function(**feeds, **old)
       for handle, name in zip(handles, self.specs, strict=True):
         tf.raw_ops.AssignVariableOp(resource=handle, value=new[name])

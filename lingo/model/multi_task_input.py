@@ -44,6 +44,7 @@ class MultiTaskInput(data.BaseInputGenerator):
     if not (own := p.only in p.inputs and p.inputs.Get(p.only)):
       raise errors.ConfigError('Say with --task which of the tasks the file is for.')
     own.cls.ReadFrom(own.Set(datadir=p.datadir), path)
+    p.inputs.Set(**{name: None for name in p.inputs.GetKeys() if name != p.only})
 
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)

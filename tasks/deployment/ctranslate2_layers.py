@@ -71,8 +71,18 @@ def _LayerOptions(layer: Any, context: int) -> dict[str, Any]:
   if atten.dim_per_head * p.num_heads != p.input_dim:
     options['head_dim'] = atten.dim_per_head
   if p.rope_tpl:
-    options |= {'rotary_dim': 0, 'rotary_interleave': False}
-    options['rotary_base'] = float(atten.rope.params.max_timescale)
+    options |= _Rotation(atten.rope.params)
+  return options
+
+
+def _Rotation(rope: Any) -> dict[str, Any]:
+  kinds, lengths = Specs().attention_spec.RotaryScalingType, rope.scaled_wavelengths
+  options = {'rotary_dim': 0, 'rotary_interleave': False, 'rotary_base': rope.max_timescale}
+  if rope.scaling_factor != 1 or lengths:
+    options['rotary_scaling_factor'] = rope.scaling_factor
+    options['rotary_scaling_type'] = kinds.Llama3 if lengths else kinds.Linear
+  if lengths:  # It takes the wavelengths as shares of this.
+    options['original_max_position_embeddings'] = round(lengths[1])
   return options
 
 
@@ -99,20 +109,20 @@ def Fill(spec: Any, stack: Any, theta: Any) -> None:
     parts = dict(zip(('linear_0', 'linear_1'), weights.fflayer.fc, strict=True))
     parts |= {'linear_0_noact': weights.gate} if block.params.gated else {}
     for name, part in parts.items():
-      Linear(getattr(out.ffn, name), np.asarray(part.w).T, part.get('b'))
+      Linear(getattr(out.ffn, name), np.array(part.w).T, part.get('b'))
 
 
 def Linear(spec: Any, weight: np.ndarray, bias: Any) -> None:
   """`weight` has its outputs first."""
-  spec.weight = np.ascontiguousarray(weight)
+  spec.weight = np.array(weight, order="C")  # Quantizing writes to it.
   if bias is not None and np.any(bias):
-    spec.bias = np.asarray(bias)
+    spec.bias = np.array(bias)
 
 
 def _Norm(spec: Any, layer: Any, theta: Any) -> None:
-  spec.gamma = np.asarray(theta.scale) + np.float32(not layer.params.direct_scale)
+  spec.gamma = np.array(theta.scale) + np.float32(not layer.params.direct_scale)
   if hasattr(spec, 'beta'):
-    spec.beta = np.asarray(theta.get('bias', 0 * theta.scale))
+    spec.beta = np.array(theta.get('bias', 0 * theta.scale))
 
 
 def _Attention(spec: Any, block: Any, theta: Any, joined: tuple[int, ...]) -> None:
@@ -120,8 +130,8 @@ def _Attention(spec: Any, block: Any, theta: Any, joined: tuple[int, ...]) -> No
   _Norm(spec.layer_norm, block.layer_norm, theta.layer_norm)
   atten, own, p = block.atten, theta.atten, block.atten.params
   parts = [own.query, own.key, own.value]
-  weights = [np.asarray(x.w) for x in parts]
-  biases = [np.asarray(x.get('b', 0 * x.w[0])) for x in parts]
+  weights = [np.array(x.w) for x in parts]
+  biases = [np.array(x.get('b', 0 * x.w[0])) for x in parts]
   scale = atten.dim_per_head**-0.5 if p.enable_query_scale else 1.0
   if 'per_dim_scale' in atten.children:
     ones = np.ones(atten.dim_per_head, np.float32)
@@ -131,26 +141,14 @@ def _Attention(spec: Any, block: Any, theta: Any, joined: tuple[int, ...]) -> No
   for out, end, count in zip(spec.linear, np.cumsum(joined), joined, strict=False):
     weight = np.concatenate(weights[end - count : end], 1).reshape(p.input_dim, -1)
     Linear(out, weight.T, np.concatenate(biases[end - count : end]).ravel())
-  post = np.asarray(own.post.w)
+  post = np.array(own.post.w)
   Linear(spec.linear[-1], post.reshape(len(post), -1), own.post.get('b'))
   if p.qk_norm_tpl:
     _Norm(spec.q_norm, atten.query_norm, own.query_norm)
     _Norm(spec.k_norm, atten.key_norm, own.key_norm)
   if p.rel_bias_tpl:
-    spec.relative_attention_bias = np.ascontiguousarray(np.asarray(own.rel_bias.w).T)
+    spec.relative_attention_bias = np.ascontiguousarray(np.array(own.rel_bias.w).T)
     spec.relative_attention_max_distance = np.int32(atten.rel_bias.params.max_distance)
-  if p.rope_tpl and atten.rope.params.scaling_factor != 1:
-    _Stretch(spec, atten.rope.params)
-
-
-def _Stretch(spec: Any, rope: Any) -> None:
-  kinds = Specs().attention_spec.RotaryScalingType
-  spec.rotary_scaling_factor = np.float32(rope.scaling_factor)
-  spec.rotary_scaling_type = np.int8(
-    kinds.Llama3 if rope.scaled_wavelengths else kinds.Linear
-  )
-  if rope.scaled_wavelengths:  # It takes them as shares of a length.
-    shortest, longest = rope.scaled_wavelengths
-    spec.original_max_position_embeddings = np.int32(length := round(longest))
-    spec.rotary_low_freq_factor = np.float32(length / longest)
-    spec.rotary_high_freq_factor = np.float32(length / shortest)
+  if p.rope_tpl and (lengths := atten.rope.params.scaled_wavelengths):
+    spec.rotary_low_freq_factor = np.float32(round(lengths[1]) / lengths[1])
+    spec.rotary_high_freq_factor = np.float32(round(lengths[1]) / lengths[0])

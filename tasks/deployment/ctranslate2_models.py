@@ -79,7 +79,7 @@ class _Converter:
 
   def _Inputs(self, spec: Any, embeddings: Any) -> None:
     task, theta = self._task, self._theta
-    embeddings.weight = np.asarray(theta.emb.wm)
+    embeddings.weight = np.array(theta.emb.wm)
     spec.scale_embeddings = task.emb.params.scale_sqrt_depth
     if not hasattr(spec, 'position_encodings'):
       return
@@ -98,7 +98,7 @@ class _Converter:
       softmax, layers.EntmaxSoftmax
     )
     stacks.Require(is_plain, softmax, 'it clips its logits, or is no softmax')
-    weight = np.asarray(softmax._Joined(theta.softmax, 'weight'))
+    weight = np.array(softmax._Joined(theta.softmax, 'weight'))
     bias = softmax._Joined(theta.softmax, 'bias') if p.use_bias else None
     stacks.Linear(spec.projection, weight if softmax.wm_transposed else weight.T, bias)
     return spec
@@ -177,9 +177,9 @@ class _Whisper(_Converter):
     spec = stacks.Specs().WhisperSpec(*sizes)
     for name in 'conv1', 'conv2':
       conv = getattr(spec.encoder, name)
-      conv.weight = np.ascontiguousarray(np.asarray(theta[name].w).T)
-      conv.bias = np.asarray(theta[name].b)
-    spec.encoder.position_encodings.encodings = np.asarray(theta.audio_positions.w)
+      conv.weight = np.ascontiguousarray(np.array(theta[name].w).T)
+      conv.bias = np.array(theta[name].b)
+    spec.encoder.position_encodings.encodings = np.array(theta.audio_positions.w)
     stacks.Fill(spec.encoder, task.encoder, theta.encoder)
     self._Decoder(spec.decoder, 'decoder')
     spec.register_vocabulary(self._tokens)
@@ -224,6 +224,5 @@ def _Tokens(tokenizer: Any, count: int) -> list[str]:
     pieces = {i: tokenizer.IdToPiece(i) for i in range(tokenizer.vocab_size)}
   tokens: dict[str, None] = {}
   for i in range(count):
-    piece = pieces.get(i, '')
-    tokens[piece if piece and piece not in tokens else f'<lingo id {i}>'] = None
+    tokens[pieces[i] if i in pieces and pieces[i] not in tokens else f'<id {i}>'] = None
   return list(tokens)

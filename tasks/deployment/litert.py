@@ -37,7 +37,10 @@ class Converter:
     def Run(**feeds: tf.Tensor) -> dict[str, tf.Tensor]:
       theta = self._theta.Transform(lambda x: tf.constant(x.numpy()))
       with core.CallContext(is_eval=True, step=0):
-        return dict(task.CallWithTheta(theta, subgraph.fn, **feeds))
+        fetches = dict(task.CallWithTheta(theta, subgraph.fn, **feeds))
+      if isinstance(task, asr.CtcModel):  # LiteRT has no search. The frontend does one.
+        del fetches['ids']
+      return fetches
 
     specs = {k: tf.TensorSpec(x.shape, x.dtype, k) for k, x in subgraph.feeds.items()}
     traced = tf.function(Run, autograph=False).get_concrete_function(**specs)

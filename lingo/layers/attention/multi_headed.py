@@ -295,7 +295,7 @@ def _ByGroup(x: tf.Tensor, shared: tf.Tensor, transpose: bool) -> tf.Tensor:
 
 
 def _Written(cache: tf.Tensor, new: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
-  """Puts `[B, T, K, H]` into `[B, K, S, H]`: in place, if nothing else holds the cache."""
+  """Puts `[B, T, K, H]` into `[B, K, S, H]`. XLA does that in place."""
   batch, length, groups = core.GetShape(new, 3)
   axes = tf.range(batch)[:, None, None], tf.range(groups), positions[..., None]
   places = tf.stack([tf.broadcast_to(x, [batch, length, groups]) for x in axes], -1)

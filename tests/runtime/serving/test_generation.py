@@ -100,15 +100,15 @@ def test_tokens_stream_with_their_log_probabilities_from_a_compiled_step(gpt2):
   )
 
 
-def test_a_step_writes_its_cache_in_place(gpt2):
+def test_a_compiled_step_writes_its_cache_in_place(gpt2):
   held = cache.Cache(gpt2._Signature('extend').stepper, 2, 16)
 
   def Addresses():
     return [np.from_dlpack(v.value()).ctypes.data for v in held._variables]
 
-  held.Step(ids=[[1], [2]], starts=[0, 0], lengths=[1, 1])
+  held.Step(True, ids=[[1], [2]], starts=[0, 0], lengths=[1, 1])
   before = Addresses()
-  held.Step(ids=[[1], [2]], starts=[1, 1], lengths=[1, 1])
+  held.Step(True, ids=[[1], [2]], starts=[1, 1], lengths=[1, 1])
   assert Addresses() == before
 
 
@@ -148,7 +148,7 @@ def test_a_translator_scores_what_it_finds_and_lists_records(tmp_path):
   shown = '\t'.join(f'{x.score:.4f}\t{x.text}' for x in best)
   assert len(best) == 3 and predictor.Predict('red cat', n_best=3, **options) == shown
   assert predictor.NBest(['', 'red cat'], 3, **options) == [[], best]
-  (empty,) = [x for x in best if not x.text]
+  (empty,) = [x for x in predictor.NBest('red cat', 40, beam_size=40, max_length=1, alpha=0) if not x.text][:1]
   assert predictor.Score([('red cat', '')])[0][:2] == (
     pytest.approx(empty.score, 1e-4),
     1,

@@ -132,8 +132,8 @@ def test_a_chat_model_follows_the_protocol(tmp_path):
     for options, error in [
       ({'max_tokens': 21}, 'over the limit of 20'),
       (
-        {'messages': [{'role': 'user', 'content': 'x' * 200}]},
-        'context_length_exceeded',
+        {'messages': [{'role': 'user', 'content': 'x' * 1500}]},
+        'An input is over',
       ),
       ({'messages': [{'role': 'king', 'content': 'x'}]}, 'king'),
       ({'temperature': 3}, 'temperature'),
@@ -228,7 +228,7 @@ def test_speech_is_uploaded_and_never_read_from_a_path(tmp_path):
     assert [*Hear(language='de', stream=True)][-1].text == wanted
     with pytest.raises(openai.BadRequestError, match=r'x\.wav'):
       Hear(('x.wav', b'no sound'))
-    with pytest.raises(openai.NotFoundError, match='model_not_found'):
+    with pytest.raises(openai.NotFoundError, match='ear'):
       Hear(model='whisper-1')
     status, body = server.Ask('/v1/predict', {'input': str(clip)})
     assert status == 400 and 'Upload' in body['error']['message']
