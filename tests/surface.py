@@ -161,7 +161,7 @@ def Surface(inherited=True):
   for name, cls in config.GetAllRegisteredClasses().items():
     if names.IsBuiltIn(cls.__module__):
       surface[f'--model={name}'] = {k for k in dir(cls) if k[0].isupper()}
-  for name in main.COMMANDS:
+  for name in set(main.COMMANDS) - {'harness'}:  # Whose flags are the harness's own.
     surface[f'lingo {name}'] = set(_Flags(_ParserOf(main.Main, name)))
   for name in ['lingo.trainer', *(m.name for m in _Modules('lingo.tools'))]:
     parser = _ParserOf(importlib.import_module(name).Main)

@@ -17,9 +17,9 @@ _HERE = pathlib.Path(__file__).absolute().parent
 _ROOT = _HERE.parents[1]
 _STEPS = {
   'Translator': '400 800 1200 --decode',
-  'Punctuator': '200 400 600',
+  'Punctuator': '100 300',
   'LanguageModel': '50 100 200',
-  'Recognizer': '200 400 600 --decode',
+  'Recognizer': '100 600 --decode',
   'DenseLm': '10 30',
 }
 

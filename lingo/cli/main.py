@@ -20,6 +20,7 @@ COMMANDS = (
   'embed',
   'chat',
   'serve',
+  'harness',
   'export',
   'list',
   'show',
@@ -82,9 +83,13 @@ def _Dispatch(argv: Sequence[str]) -> int | None:
       f'Unknown command {name!r}.{errors.Suggest(name, COMMANDS, 99)}'
     )
   module = _Module(name)
-  parser = Parser(prog=f'lingo {name}', description=module.__doc__, allow_abbrev=False)
-  module.AddArguments(parser)
-  args = parser.Parse(rest)
+  args = argparse.Namespace(flags=rest)
+  if not getattr(module, 'TAKES_ANY_FLAGS', False):
+    parser = Parser(
+      prog=f'lingo {name}', description=module.__doc__, allow_abbrev=False
+    )
+    module.AddArguments(parser)
+    args = parser.Parse(rest)
   if getattr(module, 'NEEDS_TENSORFLOW', True):
     startup.TuneProcess()
   with flags.Resolved(args) as resolved:

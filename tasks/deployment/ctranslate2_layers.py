@@ -77,7 +77,11 @@ def _LayerOptions(layer: Any, context: int) -> dict[str, Any]:
 
 def _Rotation(rope: Any) -> dict[str, Any]:
   kinds, lengths = Specs().attention_spec.RotaryScalingType, rope.scaled_wavelengths
-  options = {'rotary_dim': 0, 'rotary_interleave': False, 'rotary_base': rope.max_timescale}
+  options = {
+    'rotary_dim': 0,
+    'rotary_interleave': False,
+    'rotary_base': rope.max_timescale,
+  }
   if rope.scaling_factor != 1 or lengths:
     options['rotary_scaling_factor'] = rope.scaling_factor
     options['rotary_scaling_type'] = kinds.Llama3 if lengths else kinds.Linear
@@ -114,7 +118,7 @@ def Fill(spec: Any, stack: Any, theta: Any) -> None:
 
 def Linear(spec: Any, weight: np.ndarray, bias: Any) -> None:
   """`weight` has its outputs first."""
-  spec.weight = np.array(weight, order="C")  # Quantizing writes to it.
+  spec.weight = np.array(weight, order='C')  # Quantizing writes to it.
   if bias is not None and np.any(bias):
     spec.bias = np.array(bias)
 

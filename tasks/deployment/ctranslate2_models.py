@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from lingo import errors, layers, model, text
+from lingo import core, errors, layers, model, text
 from lingo.decoding import rows
 from lingo.rewrites import lora
 from lingo.runtime.serving import engines, probe
@@ -53,6 +53,8 @@ class _Converter:
     ids = {'unk': tokenizer.unk_id, 'bos': tokenizer.sos_id, 'eos': tokenizer.eos_id}
     for role, i in (ids | {'decoder_start': tokenizer.sos_id}).items():
       spec.config.add_attribute(f'{role}_token', self._tokens[i])
+    if quantize:
+      self._Balance(spec.decoder)
     spec.validate()
     spec.optimize(quantization=quantize)
     spec.save(str(folder))
@@ -63,6 +65,9 @@ class _Converter:
       'max_length': self._Context(),
       'subgraphs': self._Described(),
     }
+
+  def _Balance(self, decoder: Any) -> None:
+    """Changes weights, but not the outputs, so that 8 bits lose less."""
 
   def _Context(self) -> int:
     return _POSITIONS
@@ -116,6 +121,23 @@ class _Generator(_Converter):
     spec = specs.TransformerDecoderModelSpec(self._Decoder(decoder, 'stack'))
     spec.register_vocabulary(self._tokens)
     return spec
+
+  def _Balance(self, decoder: Any) -> None:
+    """A few features after the last norm are huge, which leaves the rest few bits.
+
+    So the norm shrinks each feature, and the output layer's weights grow to match.
+    """
+    if not hasattr(decoder, 'layer_norm'):
+      return
+    ids = probe.Feeds(self._task, self._subgraphs['default'].feeds)['ids']
+    with core.CallContext(is_eval=True, step=0):
+      features = self._task.ComputePredictions(self._original, core.NestedMap(ids=ids))
+    norm, output = decoder.layer_norm, decoder.projection
+    sizes = np.abs(features).max((0, 1)), np.abs(output.weight).max(0)
+    factors = np.sqrt((sizes[0] + 1e-6) / (sizes[1] + 1e-6))
+    output.weight = output.weight * factors
+    for name in {'gamma', 'beta'} & vars(norm).keys():
+      setattr(norm, name, getattr(norm, name) / factors)
 
   def _Described(self) -> dict[str, Any]:
     feeds = {

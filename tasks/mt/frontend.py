@@ -9,10 +9,11 @@ from lingo import config, errors, model
 from lingo.data import limits, tally
 from lingo.model import inference
 
-_BATCHES_IN_A_WINDOW = 16
+_BATCHES_IN_A_WINDOW = 8
 _EXTRA_LENGTH = 10
 _LONGEST_SOURCE = 1 << 13  # Attention's memory grows with the square.
 _MOST_SCORED = 1 << 11  # Tokens of a batch, each with a logit for every id.
+_MOST_READ = 1 << 14  # Source tokens of a batch.
 _MOST_CACHED = 1 << 18  # Rows x beam x steps of one search.
 
 
@@ -34,7 +35,8 @@ class Translator(model.Frontend):
 
   @classmethod
   def Params(cls) -> config.InstantiableParams:
-    p = super().Params()
+    p = super().Params().Set(batch_size=128)
+    config.params.Formerly(p, 'batch_size', 32)
     p.Define('tokenizer', None, "The model's tokenizer; the task sets it.")
     p.Define('source_prefix', '', 'What goes before each line; the task sets it.')
     p.Define('beam_size', 4, 'How many hypotheses are kept. 1 is greedy search.')
@@ -138,7 +140,8 @@ class Translator(model.Frontend):
 
   def _MostRows(self, length: int) -> int:
     p = self.params
-    return min(p.batch_size, _MOST_CACHED // (p.beam_size * MaxLengths(p, length)))
+    cached = _MOST_CACHED // (p.beam_size * MaxLengths(p, length))
+    return min(p.batch_size, cached, _MOST_READ // length)
 
   def _Batch(
     self, run: inference.RunSubgraph, sentences: list[list[int]]

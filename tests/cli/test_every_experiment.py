@@ -27,8 +27,8 @@ _OWN_SETTINGS = {
   ],
   'mt.wmt.ProgressiveBig': ['NUM_LAYERS=4'],
 }
-# The first five have tests for each kind of model. The rest take no experiment.
-_ELSEWHERE = {'golden', 'score', 'embed', 'chat', 'serve'}
+# The first six have tests for each kind of model. The rest take no experiment.
+_ELSEWHERE = {'golden', 'score', 'embed', 'chat', 'serve', 'harness'}
 _ELSEWHERE |= {'sweep', 'list', 'new', 'port', 'detection-metrics'}
 
 

@@ -24,7 +24,9 @@ def _Both(logdir, engine, **options):
 def test_ctranslate2_runs_each_family(tmp_path, name):
   source = tiny_pretrained.WriteRecorded(name, tmp_path / 'model')
   settings = json.loads((file := tmp_path / 'model/config.json').read_text())
-  windowless = {k: x for k, x in settings.items() if 'window' not in k and k != 'layer_types'}
+  windowless = {
+    k: x for k, x in settings.items() if 'window' not in k and k != 'layer_types'
+  }
   file.write_text(json.dumps(windowless))
   run, export = _Both(pretrained.MakeRun(source, tmp_path / 'run'), 'ctranslate2')
   options = {'beam_size': 1, 'max_length': 8} if 't5' in name else _GREEDY

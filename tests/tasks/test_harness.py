@@ -46,9 +46,9 @@ def tasks(tmp_path, monkeypatch):
 
 def test_the_harness_gets_what_a_predictor_gives(tmp_path, tasks):
   logdir = families.Perturbed(tmp_path, 'gpt2').logdir
-  flags = f'--model lingo --model_args logdir={logdir} --tasks {",".join(_KINDS)} '
+  flags = f'--model_args logdir={logdir} --tasks {",".join(_KINDS)} '
   flags += f'--include_path {tasks} --log_samples --output_path {tmp_path}/out'
-  command = [sys.executable, '-m', 'lingo.tasks.harness', *flags.split()]
+  command = [sys.executable, '-m', 'lingo', 'harness', *flags.split()]
   subprocess.run(command, check=True, env=os.environ, cwd=tmp_path)
 
   def First(task):

@@ -27,7 +27,13 @@ def Feeds(task: Any, specs: Mapping[str, tf.TensorSpec]) -> dict[str, np.ndarray
   tables = [
     x for x in task.Layers() if isinstance(x, layers.LearnedPositionalEmbeddingLayer)
   ]
-  length = min([_LENGTH, getattr(task, 'max_length', _LENGTH), *(x.params.max_length // 2 for x in tables)])
+  length = min(
+    [
+      _LENGTH,
+      getattr(task, 'max_length', _LENGTH),
+      *(x.params.max_length // 2 for x in tables),
+    ]
+  )
   ids = rng.randint(tokenizer.vocab_size if tokenizer else 2, size=[2, length])
   samples = min(
     _SAMPLES, getattr(task.children.get('features'), 'num_samples', _SAMPLES)

@@ -148,7 +148,11 @@ def test_a_translator_scores_what_it_finds_and_lists_records(tmp_path):
   shown = '\t'.join(f'{x.score:.4f}\t{x.text}' for x in best)
   assert len(best) == 3 and predictor.Predict('red cat', n_best=3, **options) == shown
   assert predictor.NBest(['', 'red cat'], 3, **options) == [[], best]
-  (empty,) = [x for x in predictor.NBest('red cat', 40, beam_size=40, max_length=1, alpha=0) if not x.text][:1]
+  (empty,) = [
+    x
+    for x in predictor.NBest('red cat', 40, beam_size=40, max_length=1, alpha=0)
+    if not x.text
+  ][:1]
   assert predictor.Score([('red cat', '')])[0][:2] == (
     pytest.approx(empty.score, 1e-4),
     1,

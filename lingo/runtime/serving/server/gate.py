@@ -33,7 +33,10 @@ class Limits:
 
 class Metrics:
   def __init__(self) -> None:
-    own: dict[str, Any] = {'namespace': 'lingo', 'registry': prometheus.CollectorRegistry()}
+    own: dict[str, Any] = {
+      'namespace': 'lingo',
+      'registry': prometheus.CollectorRegistry(),
+    }
     self.registry = own['registry']
     prometheus.ProcessCollector(registry=self.registry)
 

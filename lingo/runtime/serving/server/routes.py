@@ -272,7 +272,9 @@ class Service:
     if (body.input is None) == (not uploads):
       raise Refusal('Give `input`, or else upload a `file`.', param='input')
     self._CheckOutput(body.max_length, 'max_length')
-    inputs: Any = uploads or ([body.input] if isinstance(body.input, str) else body.input)
+    inputs: Any = uploads or (
+      [body.input] if isinstance(body.input, str) else body.input
+    )
     found, _ = await self._Ask(
       request, 'Search' if body.n_best else 'Predict', inputs, options
     )
