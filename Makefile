@@ -44,6 +44,7 @@ bench: venv build/peers/transformers/.installed build/peers/pytorch/.installed b
 	$(BIN)/python benchmarks/train_step.py
 	$(BIN)/python benchmarks/session.py
 	$(BIN)/python benchmarks/chat_step.py --peer=build/peers/transformers/bin/python --lora_rank=8
+	$(BIN)/python benchmarks/generation.py --peer=build/peers/transformers/bin/python
 
 build/peers/pytorch/.installed:
 	$(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet torch==2.13.0 numpy && touch $@
