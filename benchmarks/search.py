@@ -28,16 +28,14 @@ def Main():
   )
   parser = argparse.ArgumentParser(description=__doc__)
   parser.add_argument('models', nargs='+')
-  parser.add_argument('--batch_size', default='128')
   args = parser.parse_args()
-  options = {'batch_size': args.batch_size}
   predictors = {path: lingo.Predictor(path) for path in args.models}
-  said = {path: x.Predict(sources, **options) for path, x in predictors.items()}
+  said = {path: x.Predict(sources) for path, x in predictors.items()}
   times = {path: [] for path in predictors}
   for _ in range(3):
     for path, predictor in predictors.items():
       start = time.perf_counter()
-      predictor.Predict(sources, **options)
+      predictor.Predict(sources)
       times[path].append(time.perf_counter() - start)
   for path, own in times.items():
     bleu = sacrebleu.corpus_bleu(said[path], [references]).score

@@ -91,7 +91,10 @@ class Recognizer(librispeech.Librispeech960Grapheme):
   def Dev(self):
     return self._Digits(super().Test(), 'test').Set(num_samples=0)
 
-  Test = Dev
+  def Test(self):
+    p = self.Dev()
+    p.tokenizer.append_eos = False  # Or each reference would end in the text `</s>`.
+    return p
 
   def Task(self):
     p = super().Task()

@@ -46,6 +46,8 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
 
 def Run(args: argparse.Namespace) -> None:
   options = flags.Given(args, [*OPTIONS, 'task', 'stop'])
+  if args.stop and not args.raw:
+    options['stop'] = [text.replace('\\n', '\n') for text in args.stop]
   is_long = (args.max_length or '').isdecimal() and int(
     args.max_length
   ) >= _WORTH_COMPILING
@@ -59,8 +61,9 @@ def Run(args: argparse.Namespace) -> None:
     for result in predictor.Stream(lines.Read(args), **options):
       print(Shown(result), flush=True)
     return
+  generate = predictor._Generator(0 if args.log_probs else None, options)
   for line in lines.Read(args):
-    for token in predictor.Generate(line, 0 if args.log_probs else None, **options):
+    for token in generate(line):
       if args.log_probs:
         print(json.dumps({k: getattr(token, k) for k in _TOKEN_FIELDS}), flush=True)
       else:

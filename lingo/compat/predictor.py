@@ -32,6 +32,9 @@ class Predictor(runtime.Predictor, _adapting.Adapter, adapts=runtime.Predictor):
     session_config: Any = None,
     clear_device_placement: bool = False,
     load_graph_def_from_inference_graph: bool = True,
+    *,
+    trust_code: bool = False,
+    xla: bool = True,
   ) -> None:
     if device_type not in ('cpu', 'gpu') or tf_master not in ('', 'local'):
       raise errors.UnsupportedError(
@@ -43,7 +46,9 @@ class Predictor(runtime.Predictor, _adapting.Adapter, adapts=runtime.Predictor):
     )
     self._device = '/cpu:0' if device_type == 'cpu' else None
     with tf.device(self._device):
-      super().__init__(inference_graph, subgraph_name, checkpoint)
+      super().__init__(
+        inference_graph, subgraph_name, checkpoint, trust_code=trust_code, xla=xla
+      )
 
   def Run(
     self,

@@ -11,19 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from lingo.config import names
-
 PREFIX = 'cache_'  # Of the feeds, and the fetches, that hold it.
-
-
-def IsBuiltIn(task: Any) -> bool:
-  """Whether all that decodes in `task` is lingo's, and so keeps a cache of this form."""
-  return all(
-    names.IsBuiltIn(getattr(type(layer), name).__module__)
-    for layer in task.Layers()
-    for name in ('InitStates', 'ExtendStep', 'Generate')
-    if hasattr(type(layer), name)
-  )
 
 
 def Resized(x: tf.Tensor, steps: Any) -> tf.Tensor:

@@ -6,7 +6,14 @@ from lingo.model.experiment import (
   MultiTaskModelParams,
   SingleTaskModelParams,
 )
-from lingo.model.inference import Frontend, Hypothesis, ReadFile, Score, Subgraph, TaskFrontends
+from lingo.model.inference import (
+  Frontend,
+  Hypothesis,
+  ReadFile,
+  Score,
+  Subgraph,
+  TaskFrontends,
+)
 from lingo.model.multi_task import MultiTaskModel
 from lingo.model.multi_task_input import MultiTaskInput
 from lingo.model.settings import WarmStart

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from lingo import config, errors
+from lingo.config import names
 from lingo.data import limits, tally
 from lingo.decoding import beam_search, rows
 
@@ -71,6 +72,16 @@ def Padded(lists: Sequence[Sequence[int]], filler: int = 0) -> tuple[np.ndarray,
 def Pair(line: Any, optional: bool = False) -> tuple[str, str]:
   """Takes two texts, or a line with a tab between them. A lone text is the second."""
   parts = line.split('\t') if isinstance(line, str) else list(line)
+  if isinstance(line, str) and not line.strip():
+    return '', ''
+  if (
+    isinstance(line, str)
+    and len(parts) > 1
+    and any(x[:1] == '"' == x[-1:] for x in parts)
+  ):
+    errors.NoticeOnce(
+      'Quotes around a text are scored too. A spreadsheet may have added them.'
+    )
   if not 2 - optional <= len(parts) <= 2:
     raise errors.DataError(
       f'Give {"one text, or " * optional}two texts with one tab between them, not '
@@ -194,8 +205,22 @@ class Subgraph:
   feeds: Mapping[str, tf.TensorSpec]
 
 
-def Embedding(encode: Callable[..., tf.Tensor]) -> Subgraph:
-  """The subgraph `embed`: the mean of `encode(theta, ids, paddings)` over each row."""
+def Inherits(task: Any, *methods: str) -> bool:
+  """Whether those of these methods that a layer has are lingo's own."""
+  found = (getattr(type(task), name, None) for name in methods)
+  return all(names.IsBuiltIn(method.__module__) for method in found if method)
+
+
+def DecodesAsBuiltIn(task: Any) -> bool:
+  """Whether all that decodes in `task` is lingo's, and so has a cache of a known form."""
+  return all(Inherits(x, 'InitStates', 'ExtendStep', 'Generate') for x in task.Layers())
+
+
+def Embedding(task: Any, encode: Callable[..., tf.Tensor]) -> dict[str, Subgraph]:
+  """The subgraph `embed`: the mean of `encode(theta, ids, paddings)` over each row.
+
+  A subclass that computes in its own way gets none, since `encode` may not hold for it.
+  """
 
   def Embed(theta: Any, ids: tf.Tensor, lengths: tf.Tensor) -> dict[str, tf.Tensor]:
     real = tf.sequence_mask(lengths, tf.shape(ids)[1], tf.float32)
@@ -203,7 +228,8 @@ def Embedding(encode: Callable[..., tf.Tensor]) -> Subgraph:
     return {'embedding': tf.reduce_sum(x, 1) / tf.reduce_sum(real, 1, keepdims=True)}
 
   specs = (tf.TensorSpec([None] * rank, tf.int32) for rank in (2, 1))
-  return Subgraph(Embed, dict(zip(('ids', 'lengths'), specs, strict=True)))
+  subgraph = Subgraph(Embed, dict(zip(('ids', 'lengths'), specs, strict=True)))
+  return {'embed': subgraph} if Inherits(task, 'ComputePredictions') else {}
 
 
 class Frontend(config.Configurable):

@@ -52,6 +52,7 @@ class Run:
   Attributes:
     config: From `ResolveExperiment`, or as the directory stores it.
     info: What `run.json` will hold once this run trains.
+    other_file: What takes the place of a data set, inside `Reading`.
   """
 
   def __init__(
@@ -88,6 +89,7 @@ class Run:
     given = [*info.overrides, *map(str, overrides)]
     info.overrides = list({text.partition('=')[0]: text for text in given}.values())
     self._inputs: dict[str, Any] = {}
+    self.other_file = ''
 
   @property
   def stages(self) -> list[stages_lib.ResolvedStage]:
@@ -134,13 +136,19 @@ class Run:
     if 'only' in other:
       other.only = self.config.task.only
     own.cls.ReadFrom(other, os.path.abspath(file))
-    before = self.config, self._inputs
+    before = self.config, self._inputs, ''
     self.config, self._inputs = self.config.Copy(), {}
+    self.other_file = os.path.abspath(file)
+    for x in (
+      other,
+      *(x for _, x in getattr(other, 'inputs', config.Params()).IterParams() if x),
+    ):
+      x.Set(eval_samples_per_summary=0, decoder_samples_per_summary=0)  # All of it.
     self.config.Set(**{'input' if dataset == 'train' else f'datasets.{dataset}': other})
     try:
       yield
     finally:
-      self.config, self._inputs = before
+      self.config, self._inputs, self.other_file = before
 
   def ForgetInputs(self) -> None:
     """Call it when the assets change, since a tokenizer keeps what it has read."""

@@ -291,7 +291,7 @@ class Session:
     self, dataset: str, decoding: bool, file: Any, out: Any
   ) -> dict[str, float]:
     self._Standing()
-    target = out and reports.Target(out, self._run.EvalInput(dataset))
+    target = out and reports.Target(out, self._run, dataset)
     if file or dataset not in self._introduced:
       self._run.EvalInput(dataset).Check()
       reports.Introduce(dataset, self._run.EvalInput(dataset))

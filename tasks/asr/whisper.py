@@ -11,7 +11,6 @@ import tensorflow as tf
 from lingo import config, core, errors, layers, metrics, model
 from lingo.core import NestedMap, ops
 from lingo.decoding import beam_search
-from lingo.decoding import cache as cache_lib
 from lingo.layers import activations
 from lingo.layers.attention import masks
 from lingo.model import inference
@@ -172,7 +171,7 @@ class WhisperModel(model.BaseTask):
       functools.partial(self.decoder.InitStates, theta.decoder),
       source,
       tf.fill([rows], p.max_length),
-      is_elastic=cache_lib.IsBuiltIn(self),
+      is_elastic=inference.DecodesAsBuiltIn(self),
       sos_id=tokenizer.sos_id,
       eos_id=tokenizer.eos_id,
       beam_size=beam_size,

@@ -84,7 +84,7 @@ class Classifier(model.BaseTask):
 
     return {
       'default': model.Subgraph(Classify, encoder.FEEDS),
-      'embed': encoder.Embedding(self),
+      **encoder.Embedding(self),
     }
 
   def FrontendParams(self) -> config.InstantiableParams:

@@ -73,10 +73,11 @@ class Encoder(core.BaseLayer):
     return self.stack.FProp(theta.stack, x, paddings)[0]
 
 
-def Embedding(task: Any) -> model.Subgraph:
+def Embedding(task: Any) -> dict[str, model.Subgraph]:
   """The subgraph `embed` of a task whose child `encoder` is an `Encoder`."""
   return inference.Embedding(
+    task,
     lambda theta, ids, paddings: task.encoder.FProp(
       theta.encoder, ids, paddings, tf.zeros_like(ids)
-    )
+    ),
   )

@@ -67,7 +67,7 @@ class MaskedLanguageModel(model.BaseTask):
       'default': model.Subgraph(
         lambda theta, **feeds: {'logits': self.Logits(theta, **feeds)}, encoder.FEEDS
       ),
-      'embed': encoder.Embedding(self),
+      **encoder.Embedding(self),
     }
 
   def FrontendParams(self) -> config.InstantiableParams:

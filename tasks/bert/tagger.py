@@ -95,7 +95,7 @@ class Tagger(model.BaseTask):
 
     return {
       'default': model.Subgraph(Tag, encoder.FEEDS),
-      'embed': encoder.Embedding(self),
+      **encoder.Embedding(self),
     }
 
   def FrontendParams(self) -> config.InstantiableParams:

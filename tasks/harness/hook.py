@@ -60,6 +60,8 @@ class Benchmarks(runtime.Hook):
       num_fewshot=p.num_fewshot,
       bootstrap_iters=0,
       log_samples=False,
+      random_seed=None,  # Or it would seed the process's own generators anew.
+      numpy_random_seed=None,
       torch_random_seed=None,
     )['results']
     values = {

@@ -26,6 +26,7 @@ class Reply(Continuation):
   @classmethod
   def Params(cls) -> config.InstantiableParams:
     p = super().Params().Delete('after_line_end').Set(max_length=256)
+    config.params.Formerly(p, 'stop_at_end', True)
     p.Define('system', '', "If set, the system message before a user's line.")
     return p
 

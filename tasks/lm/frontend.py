@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lingo import config, model, text
+from lingo import config, errors, model, text
 from lingo.data import tally
 from lingo.decoding import batches, rows
 from lingo.model import inference
@@ -123,9 +123,17 @@ class Continuation(model.Frontend):
       batch.Step()
     return started
 
+  def NoteOwnPrediction(self) -> None:
+    if not inference.Inherits(self, 'PredictWindow', 'Predict'):
+      errors.NoticeOnce(
+        f'Tokens come straight from the model, and pass by what {type(self).__name__} '
+        'does to a whole result.'
+      )
+
   def Generate(
     self, run: inference.Runner, line: str, settings: rows.Settings
   ) -> Iterator[rows.Token]:
+    self.NoteOwnPrediction()
     batch = self.NewBatch(run)
     with tally.Reporting('The input'):
       row = self._Start(batch, line, settings, True)

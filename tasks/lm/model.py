@@ -1,5 +1,6 @@
 """A decoder-only Transformer language model."""
 
+import contextlib
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -129,7 +130,7 @@ class LanguageModel(model.BaseTask):
     is_compiled = (
       kernels.UnderXla() or context.Current().mesh
     )  # That needs fixed shapes.
-    if cache_lib.IsBuiltIn(self) and not is_compiled:
+    if inference.DecodesAsBuiltIn(self) and not is_compiled:
       first = tf.reduce_min(options['prompt_lengths']) - 1
       cache = tf.cond(
         first > 0,
@@ -191,12 +192,13 @@ class LanguageModel(model.BaseTask):
           'top_p': tf.TensorSpec([], tf.float32),
         },
       ),
-      'embed': inference.Embedding(
-        lambda theta, ids, _: self.ComputePredictions(theta, NestedMap(ids=ids))
-      ),
     }
-    return subgraphs | (
-      {'extend': self._Extension()} if cache_lib.IsBuiltIn(self) else {}
+    # A subclass's own `generate` must not be passed by. Its stack may not decode at all.
+    if inference.DecodesAsBuiltIn(self) and inference.Inherits(self, 'Inference'):
+      with contextlib.suppress(AttributeError):
+        subgraphs['extend'] = self._Extension()
+    return subgraphs | inference.Embedding(
+      self, lambda theta, ids, _: self.ComputePredictions(theta, NestedMap(ids=ids))
     )
 
   def FrontendParams(self) -> config.InstantiableParams:
@@ -237,7 +239,10 @@ class LanguageModel(model.BaseTask):
         decode_metrics_dict['loss'].Update(
           xent @ weights / weights.sum(), weights.sum()
         )
-        pairs.append((repr(text(ids[:n])), repr(text(ids[n:]))))
+        added = text(ids[n:])
+        pairs.append(
+          (repr(text(ids[:n])), inference.Shown.Of(repr(added), hypothesis=added))
+        )
     return pairs
 
 

@@ -9,11 +9,11 @@ from lingo import config, errors, model
 from lingo.data import limits, tally
 from lingo.model import inference
 
-_BATCHES_IN_A_WINDOW = 8
+_BATCHES_IN_A_WINDOW = 16
+_SHORT = 32
 _EXTRA_LENGTH = 10
 _LONGEST_SOURCE = 1 << 13  # Attention's memory grows with the square.
 _MOST_SCORED = 1 << 11  # Tokens of a batch, each with a logit for every id.
-_MOST_READ = 1 << 14  # Source tokens of a batch.
 _MOST_CACHED = 1 << 18  # Rows x beam x steps of one search.
 
 
@@ -35,8 +35,12 @@ class Translator(model.Frontend):
 
   @classmethod
   def Params(cls) -> config.InstantiableParams:
-    p = super().Params().Set(batch_size=128)
-    config.params.Formerly(p, 'batch_size', 32)
+    p = super().Params()
+    p.Define(
+      'short_batch_size',
+      128,
+      f'For lines of up to {_SHORT} pieces, while batch_size has its default.',
+    )
     p.Define('tokenizer', None, "The model's tokenizer; the task sets it.")
     p.Define('source_prefix', '', 'What goes before each line; the task sets it.')
     p.Define('beam_size', 4, 'How many hypotheses are kept. 1 is greedy search.')
@@ -53,6 +57,7 @@ class Translator(model.Frontend):
     super().__init__(params)
     for field, least in (
       ('beam_size', 1),
+      ('short_batch_size', 1),
       ('alpha', 0),
       ('max_length', 0),
       ('n_best', 0),
@@ -62,6 +67,8 @@ class Translator(model.Frontend):
     if params.n_best > params.beam_size:
       raise errors.ConfigError(f'n_best must be at most beam_size, {params.beam_size}.')
     self._tokenizer = params.tokenizer.Instantiate()
+    is_usual = params.batch_size == model.Frontend.Params().batch_size
+    self._short_rows = params.short_batch_size if is_usual else params.batch_size
 
   @property
   def window(self) -> int:
@@ -124,6 +131,9 @@ class Translator(model.Frontend):
       run, [[*self._Encode(x), self._tokenizer.eos_id] for x in lines]
     )
 
+  def LongestResult(self, source_length: int) -> int:
+    return MaxLengths(self.params, source_length + 1) - 1
+
   def _Encode(self, line: str) -> list[int]:
     p = self.params
     ids = self._tokenizer.Encode(p.source_prefix + line) if line.strip() else []
@@ -141,7 +151,7 @@ class Translator(model.Frontend):
   def _MostRows(self, length: int) -> int:
     p = self.params
     cached = _MOST_CACHED // (p.beam_size * MaxLengths(p, length))
-    return min(p.batch_size, cached, _MOST_READ // length)
+    return min(self._short_rows if length <= _SHORT else p.batch_size, cached)
 
   def _Batch(
     self, run: inference.RunSubgraph, sentences: list[list[int]]

@@ -10,7 +10,6 @@ import tensorflow as tf
 from lingo import config, core, decoding, layers, metrics, model
 from lingo.core import NestedMap
 from lingo.decoding import beam_search
-from lingo.decoding import cache as cache_lib
 from lingo.model import inference
 from lingo.tasks.mt import attention_picture, frontend
 
@@ -170,7 +169,7 @@ class TranslationModel(model.BaseTask):
       functools.partial(self.decoder.InitStates, theta.decoder),
       (source, paddings),
       max_lengths,
-      is_elastic=cache_lib.IsBuiltIn(self),
+      is_elastic=inference.DecodesAsBuiltIn(self),
       sos_id=self._tokenizer.sos_id,
       eos_id=self._tokenizer.eos_id,
       beam_size=beam_size,
@@ -205,7 +204,7 @@ class TranslationModel(model.BaseTask):
       'score': model.Subgraph(
         Score, {'source': matrix, 'lengths': vector, 'target': matrix}
       ),
-      'embed': inference.Embedding(self._Encode),
+      **inference.Embedding(self, self._Encode),
     }
 
   def FrontendParams(self) -> config.InstantiableParams:

@@ -40,6 +40,11 @@ def test_a_file_scores_as_it_would_as_the_dev_set(tmp_path, cli, key, name, flag
   )
   assert status == 0, err
   assert json.loads(out.read_text()) == pytest.approx(wanted)
+  for precious in other, run / 'run.json':
+    assert (
+      cli('eval', f'--logdir={run}', f'--input={other}', f'--out={precious}', *flags)[0]
+      == 2
+    )
   assert _Files(run) == before
 
 
@@ -72,3 +77,19 @@ def test_a_translator_takes_a_table_or_either_file_of_a_pair(
   assert 'no file absent.en' in Decode('--input=absent.en')[2]
   for name in 'new.en', 'new.de':
     assert 'Choose another --out' in Decode('--input=new.en', f'--out={name}')[2]
+
+
+def test_outputs_align_with_all_of_a_file_that_is_named_like_the_runs_own(
+  tmp_path, cli
+):
+  (other := tmp_path / 'other').mkdir()
+  for folder in tmp_path, other:
+    (folder / 'test.en').write_text('red\n\ncat runs\ndog\n')
+    (folder / 'test.de').write_text('rot\n\n\nHund\n')
+  run = families.Perturbed(tmp_path, 'mt', 'task.eval.samples_per_summary=1').logdir
+  command = 'decode', f'--logdir={run}', f'--input={other}/test.en'
+  assert cli(*command)[0] == cli(*command, f'--out={other}/out')[0] == 0
+  assert not (run / 'decoder_test').exists()
+  assert (other / 'out').read_text() == cli(
+    'predict', f'--logdir={run}', 'red', '', '', 'dog'
+  )[1]

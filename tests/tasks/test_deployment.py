@@ -52,6 +52,16 @@ def test_ctranslate2_runs_lingos_own_models(tmp_path, key, changes, options):
     export.Load(run._run.directory.path)
 
 
+def test_a_translation_that_is_cut_does_not_depend_on_its_batch(tmp_path):
+  export = _Both(families.Perturbed(tmp_path, 'mt').logdir, 'ctranslate2')[1]
+  alone, beside = (
+    export.NBest('red', 2),
+    export.NBest(['red', 'red cat runs dog'], 2)[0],
+  )
+  assert [x.score for x in beside] == pytest.approx([x.score for x in alone], 1e-4)
+  assert alone[0].text != alone[1].text
+
+
 def test_ctranslate2_runs_whisper(tmp_path, shared_data):
   logdir = pretrained.MakeRun('openai/whisper-tiny', tmp_path / 'run')
   run, export = _Both(logdir, 'ctranslate2')

@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from lingo import errors, fs, metrics
 from lingo.config import stored
+from lingo.data import patterns
 from lingo.model import base_task
 from lingo.runtime.evaluation import summaries
 from lingo.runtime.evaluation.evaluator import Output, Result
@@ -22,6 +23,7 @@ from lingo.runtime.run import Position, Run
 from lingo.runtime.storage import changes, history
 
 _SAMPLES_SHOWN = 8
+_TABLES = '.csv', '.tsv', '.jsonl', '.conll', '.conllu', '.iob', '.bio'
 _ABOUT = 'about.txt'
 _NO_BEARING = re.compile(
   r'.*\bdatadir$|task\.train\.(?!ema_decay)|task\.eval\.(?!metrics|\w*samples_per_summary)'
@@ -86,6 +88,7 @@ def WriteOnRequest(run: Run, position: Position, dataset: str, result: Result) -
     run.directory.path / folder / _ABOUT,
     _Differences(run, position, dataset),
   )
+  found += [f'input: {run.other_file}'] if run.other_file else []
   if found or not _IsOwnData(run, dataset, digests, data, about):
     found += [data]
     folder += f'-{_Digest(found)}'
@@ -105,12 +108,19 @@ def WriteOnRequest(run: Run, position: Position, dataset: str, result: Result) -
     _log.info(f'The outputs are in {path}.')
 
 
-def Target(out: fs.PathLike, source: Any) -> pathlib.Path:
-  """Checks a file for `WriteFile`, before any work on the input `source`."""
-  path = fs.LocalPath(out, 'The file for the results')
-  read = (os.path.join(source.params.datadir, name) for name in source.Fingerprint())
-  if path.is_dir() or path.resolve() in {pathlib.Path(x).resolve() for x in read}:
-    raise errors.ConfigError(f'{path} is a folder, or the input. Choose another --out.')
+def Target(out: fs.PathLike, run: Run, dataset: str) -> pathlib.Path:
+  """Checks a file for `WriteFile`, before any work is done."""
+  path, source = fs.LocalPath(out, 'The file for the results'), run.EvalInput(dataset)
+  read = {
+    pathlib.Path(x.params.datadir, name).resolve()
+    for x in getattr(source, 'sources', {'': source}).values()
+    for name in x.Fingerprint()
+  }
+  is_in_run = path.resolve().is_relative_to(run.directory.path.resolve())
+  if path.is_dir() or path.resolve() in read or is_in_run:
+    raise errors.ConfigError(
+      f'{path} is a folder, the input, or in the run. Choose another --out.'
+    )
   return path
 
 
@@ -121,10 +131,13 @@ def WriteFile(path: pathlib.Path, step: int, result: Result) -> None:
   elif path.suffix == '.jsonl':
     lines = [*map(_Json, result.outputs)]
   else:
-    said = (
-      getattr(x.value, 'parts', {}).get('hypothesis', x.value) for x in result.outputs
-    )
-    lines = [_Text(x).replace('\r', '\\r').replace('\n', '\\n') + '\n' for x in said]
+    lines = []
+    for x in result.outputs:
+      # A line of plain text that was skipped gets a blank one, so that the rest align.
+      if x.place and patterns.Ending(x.place.file) not in _TABLES:
+        lines += ['\n'] * (x.place.line - 1 - len(lines))
+      said = _Text(getattr(x.value, 'parts', {}).get('hypothesis', x.value))
+      lines.append(said.replace('\r', '\\r').replace('\n', '\\n') + '\n')
   fs.WriteText(path, ''.join(lines))
 
 

@@ -148,30 +148,37 @@ class _Generator(_CTranslate2):
 class _Translator(_CTranslate2):
   def Default(self, ids: np.ndarray, lengths: np.ndarray, **given: Any) -> Arrays:
     """Ranks the whole beam by lingo's length penalty, which the library lacks."""
-    alpha, width, end = (
+    alpha, count, end = (
       float(given['alpha']),
-      int(given['beam_size']),
+      int(given['n_best']),
       self._engine['end_id'],
     )
-    results = self._model.translate_batch(
-      self._Spelled(ids, lengths),
-      beam_size=width,
-      num_hypotheses=width,
-      length_penalty=alpha,
-      max_input_length=0,
-      min_decoding_length=0,
-      max_decoding_length=int(given['max_lengths'].max()),
-      return_scores=True,
-      return_end_token=True,
-    )
-    best = []
-    for result, most in zip(results, given['max_lengths'], strict=True):
+
+    def Search(sources: list[list[str]], most: int) -> list[Any]:
+      return self._model.translate_batch(
+        sources,
+        beam_size=int(given['beam_size']),
+        num_hypotheses=int(given['beam_size']),
+        length_penalty=alpha,
+        max_input_length=0,
+        min_decoding_length=0,
+        max_decoding_length=int(most) - 1,
+        return_scores=True,
+        return_end_token=True,
+      )
+
+    sources, limits, best = self._Spelled(ids, lengths), given['max_lengths'], []
+    for source, most, result in zip(
+      sources, limits, Search(sources, limits.max()), strict=True
+    ):
+      if max(map(len, result.hypotheses)) >= most:  # The library has one limit for all.
+        (result,) = Search([source], most)
       scored = []
       for tokens, score in zip(result.hypotheses, result.scores, strict=True):
         size, said = len(tokens), [self._ids[x] for x in tokens if self._ids[x] != end]
         penalty = beam_search.LengthPenalty(size, alpha)
-        scored.append((score * size**alpha / penalty, [*said[: most - 1], end]))
-      best += sorted(scored, reverse=True)[: int(given['n_best'])]
+        scored.append((score * size**alpha / penalty, [*said, end]))
+      best += sorted(scored, reverse=True)[:count]
     scores, rows = zip(*best, strict=True)
     found, sizes = inference.Padded(rows, end)
     arrays = {'ids': found, 'lengths': sizes - 1, 'scores': np.array(scores)}

@@ -1,9 +1,11 @@
 """A frontend in an export: its config, and a copy of any code of the user's that it needs."""
 
+import filecmp
 import functools
 import inspect
 import json
 import logging
+import os
 import pathlib
 import shutil
 import sys
@@ -79,6 +81,13 @@ def Read(manifest: dict[str, Any], export: pathlib.Path, trust_code: bool) -> An
       'that, give --trust_code, or trust_code=True.'
     )
   files = {module: str(folder / name) for module, name in manifest['code'].items()}
+  for module, file in files.items():
+    loaded = getattr(sys.modules.get(module), '__file__', None)
+    is_other = loaded and module != '__main__' and os.path.isfile(loaded)
+    if is_other and not filecmp.cmp(str(loaded), file, shallow=False):
+      return errors.ConfigError(
+        f'{export} needs its own {module}, but this process has imported another, {loaded}.'
+      )
   return stored.FromJson(own, functools.partial(sources.ResolveWith, files))
 
 

@@ -31,13 +31,14 @@ class _Model:
   signatures: Mapping[str, signatures.Signature]
   frontend: config.InstantiableParams | errors.ConfigError | None
   step: int
+  live: Any = None  # Of a run.
   built: dict[str, Any] = dataclasses.field(default_factory=dict)  # Frontends.
 
   @classmethod
   def At(cls, position: run_lib.Position) -> '_Model':
     model = position.model
     traced = signatures.Signatures(model, model.EvalValues)
-    return cls(traced, model.task.FrontendParams(), position.step)
+    return cls(traced, model.task.FrontendParams(), position.step, model)
 
 
 class Predictor:
@@ -122,6 +123,20 @@ class Predictor:
       self._model.step = found.step
       self._idle.notify_all()
 
+  def _Refill(self, step: int) -> bool:
+    """Loads a step of its run into the same variables, so that nothing is traced again.
+
+    Nothing may use it meanwhile, nor afterwards if this returns False or fails.
+    """
+    run, live = self._run, self._model.live
+    assert run
+    found, before = run.directory.OpenCheckpoint(step), set(live.variables.Leaves())
+    if found.stage != live.stage.index:
+      return False
+    run.RequireOwnAssets(found)
+    self._model.step = run.Load(found, False, lambda _: live).step
+    return before == set(live.variables.Leaves())
+
   def Run(
     self,
     fetch_keys: str | Sequence[str],
@@ -163,11 +178,15 @@ class Predictor:
       log_probs: If given, each token has its log probability, and so many rivals'.
       **options: As for `Predict`.
     """
+    return self._Generator(log_probs, options)(text)
+
+  def _Generator(self, log_probs: int | None, options: Mapping[str, Any]) -> Any:
+    """Returns a function of a text. Each call has the next place among the lines."""
     frontend, run = self._Open(options, once=True)
     if not hasattr(frontend, 'Generate'):
       raise errors.ConfigError('Only language models give a token at a time.')
     settings = dataclasses.replace(frontend.settings, log_probs=log_probs)
-    return frontend.Generate(run, text, settings)
+    return lambda text: frontend.Generate(run, text, settings)
 
   def NBest(self, text: str | Iterable[str], n: int, **options: Any) -> Any:
     """Returns a line's `n` best `Hypothesis`es, the best first; or a list of such."""

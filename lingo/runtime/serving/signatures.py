@@ -156,7 +156,7 @@ def MakeFrontend(
       raise errors.ConfigError(
         f'This model has no option {name!r}.{errors.Suggest(name, known)}'
       )
-    if not isinstance(value, str):
+    if not isinstance(value, str) or isinstance(params.Get(name), str):
       params.Set(**{name: value})
     elif name == 'stop' and isinstance(params.stop, list):
       params.stop = [value]

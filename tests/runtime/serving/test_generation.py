@@ -10,8 +10,9 @@ import tensorflow as tf
 
 import families
 import lingo
-from lingo import errors, layers
+from lingo import errors, layers, model
 from lingo.decoding import cache
+from lingo.tasks import lm
 
 _LINES = ['the cat', 'a', 'the dog saw the cat and the cat saw', '']
 _ATTENTION = 'task.stack.transformer_layer_params_tpl.tr_atten_tpl.atten_tpl'
@@ -21,6 +22,22 @@ class OneStep(layers.MultiHeadedAttention):
   def ExtendStep(self, theta, query_vec, *args):
     assert query_vec.shape[1] == 1 and args[-1].shape == []
     return super().ExtendStep(theta, query_vec, *args)
+
+
+class OwnWays(lm.LanguageModel):
+  def ComputePredictions(self, theta, batch):
+    return lingo.NestedMap(x=super().ComputePredictions(theta, batch))
+
+  def Logits(self, theta, ids):
+    x = self.ComputePredictions(theta, lingo.NestedMap(ids=ids)).x
+    return self.softmax.Logits(theta.softmax, x)
+
+  def Inference(self):
+    found = super().Inference()
+    feeds = found['generate'].feeds
+    return found | {
+      'generate': model.Subgraph(lambda _, ids, **__: {'ids': 0 * ids + 9}, feeds)
+    }
 
 
 @pytest.fixture(scope='module')
@@ -196,3 +213,28 @@ def test_what_a_model_cannot_do_is_named(gpt2):
     gpt2.Predict('a', repetition_penalty=0)
   with pytest.raises(errors.ConfigError, match='stop must hold texts'):
     gpt2.Predict('a', stop='')
+
+
+@pytest.mark.slow
+def test_a_subclass_keeps_its_own_subgraphs(tmp_path):
+  session = families.Perturbed(tmp_path, 'lm', f'task.cls={__name__}.OwnWays')
+  predictor = lingo.Predictor(session.Export(tmp_path / 'export'))
+  assert predictor.subgraphs == ['default', 'generate']
+  assert [x.id for x in predictor.Generate('the', max_length=3)] == [9] * 3
+
+
+@pytest.mark.slow
+def test_the_command_streams_what_it_would_print(gpt2, cli):
+  command = (
+    'predict',
+    f'--logdir={gpt2._run.directory.path}',
+    '--max_length=9',
+    'the',
+    'the',
+  )
+  out = cli(*command)[1]
+  assert len(set(out.split('\n'))) == 3 and cli(*command, '--stream')[1] == out
+  tokens = [
+    *map(json.loads, cli(*command, '--log_probs', '--stop=\\n')[1].splitlines())
+  ]
+  assert all(x['log_prob'] < 0 and '\n' not in x['text'] for x in tokens)

@@ -187,6 +187,16 @@ def test_load_disconnection_new_checkpoints_and_sigterm_lose_nothing(tmp_path):
     assert {step for step, *_ in seen} == set(answers)
     assert all(answers[step][prompt] == text for step, prompt, text in seen)
 
+    for step in 12, 15:  # The second of these reuses the variables of step 9.
+      session.Train(step)
+      server.Await('lingo_checkpoint_step', step)
+      wanted = next(
+        lingo.Predictor(session.logdir, xla=False).Generate('a', 0, temperature=0)
+      )
+      (found,) = server.Complete('a', max_tokens=1, temperature=0, logprobs=0).choices
+      assert found.logprobs.token_logprobs == pytest.approx([wanted.log_prob], abs=1e-5)
+    assert server.Ask('/v1/predict', {'input': 'a'})[0] == 400
+
     before, sockets = server.Metric('lingo_generated_tokens_total'), []
     for i in range(14):
       body = json.dumps(
@@ -239,12 +249,12 @@ def test_other_tasks_answer_at_predict_and_a_bad_request_fails_alone(tmp_path):
   lines = ['red', 'cat runs', 'blue dog runs', 'dog'] * 4
   wanted = session.Predict(lines, max_length=4)
   with (
-    Serving(session.logdir) as server,
+    Serving(session.logdir, '--max_batch=5', '--max_output_tokens=4') as server,
     concurrent.futures.ThreadPoolExecutor(8) as pool,
   ):
 
     def Predict(given, **options):
-      return server.Ask('/v1/predict', {'input': given, 'max_length': 4} | options)
+      return server.Ask('/v1/predict', {'input': given} | options)
 
     found = [*pool.map(Predict, [*lines, 'red ' * 2000, lines])]
     assert (

@@ -76,15 +76,19 @@ class Follower(threading.Thread):
     self.join()
 
   def run(self) -> None:
-    tried = self._service.served.step
+    """Two models take turns, since TensorFlow never frees all that it has compiled."""
+    service, spare = self._service, None
+    tried = service.served.step
     while not self._ended.wait(_POLL_SECONDS):
       try:
-        if (newest := max(checkpoints.Steps(self._folder), default=0)) <= tried:
+        newest = max(checkpoints.Steps(self._folder), default=0)
+        if newest <= tried or (spare and spare.users):
           continue
-        tried = newest
-        self._service.served = self._load(newest)
+        tried, idle, spare = newest, spare, None
+        fresh = idle if idle and idle.predictor._Refill(newest) else self._load(newest)
+        spare, service.served = service.served, fresh
         _log.info(f'Now serving step {newest}.')
       except Exception as e:  # The old weights go on serving.
-        _log.warning(f'Still serving step {self._service.served.step}. {e}')
+        _log.warning(f'Still serving step {service.served.step}. {e}')
       gc.collect()
       startup.ReleaseMemory()

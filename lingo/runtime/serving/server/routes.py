@@ -113,6 +113,16 @@ class Service:
     self._CheckName(body.model, self.is_strict)
     return body, uploads
 
+  def _Hold(self, request: Request) -> worker.Served:
+    served = self.served
+
+    def Release() -> None:
+      served.users -= 1
+
+    served.users += 1
+    request.scope['cleanup'].callback(Release)
+    return served
+
   def _Submit(self, request: Request, job: Any) -> Any:
     request.scope['cleanup'].callback(job.Cancel)
     self.worker.Submit(job)
@@ -137,7 +147,7 @@ class Service:
       raise Refusal(f'{param} is over the limit of {most:,}.', param=param)
 
   async def _Generate(self, kind: Any, request: Request) -> Response:
-    (body, _), served = await self._Read(request, kind), self.served
+    (body, _), served = await self._Read(request, kind), self._Hold(request)
     is_chat = kind is protocol.Chat
     if not hasattr(served.frontend, 'NewReply' if is_chat else 'NewRow'):
       use = '/v1/completions' if served.batch else '/v1/predict'
@@ -187,31 +197,43 @@ class Service:
     served.batch.Check(started[0])
     return started
 
-  def _CountTokens(self, frontend: Any, texts: list[str]) -> int:
+  def _Sizes(self, frontend: Any, texts: list[str]) -> list[int]:
     """Refuses what the model would cut. It may put a token at either end."""
     if frontend.tokenizer is None:
-      return 0
+      return []
     room = getattr(frontend.params, 'context', _USUAL_CONTEXT + 2) - 2
-    return sum(len(self._Encoded(x, frontend.tokenizer.Encode, room)) for x in texts)
+    return [len(self._Encoded(x, frontend.tokenizer.Encode, room)) for x in texts]
 
   async def _Ask(
     self, request: Request, kind: str, inputs: list[Any], options: dict[str, Any]
   ) -> tuple[list[Any], int]:
     """Returns what a frontend's method `kind` gives for each input, and their tokens."""
-    served, options = self.served, {**self.served.options, **options}
-    frontend, run = await run_in_threadpool(served.predictor._Open, options)
+    served, limits = self._Hold(request), self.limits
+    options = {**served.options, **options}
+    frontend, _ = await run_in_threadpool(served.predictor._Open, options)
     texts = [x for x in inputs if not isinstance(x, inference.Upload)]
     if len(texts) < len(inputs) and not frontend.READS_FILES:
       raise Refusal('This model reads text. Give it as `input`.', param='file')
-    count = await run_in_threadpool(self._CountTokens, frontend, texts)
+    if kind == 'Predict' and hasattr(frontend, 'NewRow'):
+      raise Refusal(
+        'This task is a language model. Serve it with --task.', param='task'
+      )
+    sizes = await run_in_threadpool(self._Sizes, frontend, texts)
+    options['batch_size'] = min(frontend.params.batch_size, limits.max_batch)
+    longest = getattr(frontend, 'LongestResult', lambda _: 0)(max(sizes, default=0))
+    if longest > limits.max_output_tokens:
+      options['max_length'] = limits.max_output_tokens
+    frontend, run = await run_in_threadpool(served.predictor._Open, options)
     answer = functools.partial(
       frontend.ByWindow, getattr(frontend, f'{kind}Window'), run
     )
-    # A sample depends on its place among the lines, so it shares no call.
-    is_sampled = kind == 'Predict' and hasattr(frontend, 'NewRow')
-    key = object() if is_sampled else (kind, repr(options))
-    job = self._Submit(request, worker.Call(served, key, answer, inputs))
-    return await job.Receive(), count
+    results = []
+    for i in range(0, len(inputs), limits.max_batch):  # Others get their turns between.
+      job = worker.Call(
+        served, (kind, repr(options)), answer, inputs[i : i + limits.max_batch]
+      )
+      results += await self._Submit(request, job).Receive()
+    return results, sum(sizes)
 
   async def _Embed(self, request: Request) -> Response:
     body, _ = await self._Read(request, protocol.Embedding)
@@ -258,7 +280,7 @@ class Service:
   async def _Predict(self, request: Request) -> Response:
     (body, uploads), served = (
       await self._Read(request, protocol.Prediction),
-      self.served,
+      self._Hold(request),
     )
     options = body.model_dump(exclude_none=True, exclude={'model', 'user', 'input'})
     if served.takes_feeds:
@@ -269,6 +291,8 @@ class Service:
       run = functools.partial(_Fetch, served.predictor, body.subgraph)
       job = self._Submit(request, worker.Call(served, object(), run, [body.feeds]))
       return JSONResponse({'model': self.name, 'fetches': (await job.Receive())[0]})
+    if served.batch:
+      raise Refusal('This is a language model. Use /v1/completions.')
     if (body.input is None) == (not uploads):
       raise Refusal('Give `input`, or else upload a `file`.', param='input')
     self._CheckOutput(body.max_length, 'max_length')

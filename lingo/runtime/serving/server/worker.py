@@ -22,16 +22,18 @@ class Served:
   Attributes:
     frontend: None if the model has no text interface, or one for each of several tasks.
     batch: Of a language model.
+    users: How many requests hold it.
   """
 
   frontend: Any
   batch: Any = None
+  users = 0
   _run: Any
 
   def __init__(
     self, predictor: Predictor, options: Mapping[str, Any], most_rows: int
   ) -> None:
-    self.predictor, self.options, self.step = predictor, options, predictor._model.step
+    self.predictor, self.options = predictor, options
     found, self._most_rows = predictor._model.frontend, most_rows
     self.takes_feeds = found is None
     is_open = getattr(found, 'cls', None) is inference.TaskFrontends and not options
@@ -41,12 +43,17 @@ class Served:
     if hasattr(
       self.frontend, 'NewBatch'
     ):  # What is traced and compiled now delays no one.
+      self.frontend.NoteOwnPrediction()
       self.Restart()
       self.batch.Add(rows.Row([0], rows.Settings(2), 0, (), str))
       while self.batch.is_busy:
         self.batch.Step()
     else:
       predictor._Signature(None)
+
+  @property
+  def step(self) -> int:
+    return self.predictor._model.step
 
   def Restart(self) -> None:
     self.batch = self.frontend.NewBatch(self._run, self._most_rows)
