@@ -16,6 +16,7 @@ from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.compiler.xla.service import hlo_pb2
 from tensorflow.python.eager.polymorphic_function import tracing_compilation
 from tensorflow.python.framework import config, kernels, tensor_util
+from tensorflow.python.ops import script_ops
 
 # Graphs.
 
@@ -185,3 +186,8 @@ def AsOsErrors() -> Iterator[None]:
     numbers = (n for n in errno.errorcode if os.strerror(n) in cause)
     number = max(numbers, key=lambda n: len(os.strerror(n)), default=0)
     raise OSError(number, os.strerror(number) if number else cause) from None
+
+
+def NamePythonFunction(name: str, function: Any) -> None:
+  """Has the op `PyFunc` with this token call `function`, for as long as that lives."""
+  script_ops._py_funcs._funcs[name] = function

@@ -17,6 +17,7 @@ import tensorflow as tf
 from lingo import config, errors, fs
 from lingo.config import params as params_lib
 from lingo.core import context
+from lingo.text import host_calls
 
 MAX_VOCAB_SIZE = 1 << 22
 LinesFn = Callable[[], Iterable[str]]
@@ -175,18 +176,10 @@ class BaseTokenizer(config.Configurable):
     p = self.params
     sample = self.is_stochastic and not context.Current().is_eval
 
-    def Convert(texts: np.ndarray, length: int, step: int) -> list[np.ndarray]:
-      rows = [self.Encode(text.decode(errors='replace')) for text in texts.flat]
-      if sample:
-        rows = [self.Resample(row, int(step)) for row in rows]
-      self._CountCuts(sum(len(row) + append_eos > length for row in rows), length)
-      if max_length is None or not p.pad_to_max_length:
-        length = min(length, max(map(len, rows), default=0) + 1)
-      return self._Pad(rows, int(length), append_eos)
-
     step = context.GetGlobalStep() if sample else 0
-    arrays = tf.numpy_function(
-      Convert,
+    arrays = host_calls.Call(
+      self._ToIds,
+      [bool(append_eos), sample, max_length is None or not p.pad_to_max_length],
       [
         tf.convert_to_tensor(strs, tf.string),
         2**31 - 1 if max_length is None else max_length,
@@ -198,6 +191,23 @@ class BaseTokenizer(config.Configurable):
     rows = tf.reshape(strs, [-1]).shape[0]
     ids, labels, paddings = (tf.ensure_shape(a, [rows, width]) for a in arrays)
     return ids, labels, paddings
+
+  def _ToIds(
+    self,
+    eos: bool,
+    sample: bool,
+    is_snug: bool,
+    texts: np.ndarray,
+    length: int,
+    step: int,
+  ) -> list[np.ndarray]:
+    rows = [self.Encode(text.decode(errors='replace')) for text in texts.flat]
+    if sample:
+      rows = [self.Resample(row, int(step)) for row in rows]
+    self._CountCuts(sum(len(row) + eos > length for row in rows), length)
+    if is_snug:
+      length = min(length, max(map(len, rows), default=0) + 1)
+    return self._Pad(rows, int(length), eos)
 
   def _CountCuts(self, count: int, length: int) -> None:
     """A pipeline has no end at which to report, so it warns as the count doubles."""
@@ -218,15 +228,14 @@ class BaseTokenizer(config.Configurable):
 
   def IdsToStrings(self, ids: Any, lens: Any, languages: Any = None) -> tf.Tensor:
     """Returns the text of the first `lens[i]` ids of each row."""
+    (texts,) = host_calls.Call(self._ToStrings, [], [ids, lens], [tf.string])
+    return tf.reshape(texts, [-1])
 
-    def Convert(rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-      texts = [
-        self.Decode(row[:n].tolist()).encode()
-        for row, n in zip(rows, lengths, strict=True)
-      ]
-      return np.array(texts, object)
-
-    return tf.reshape(tf.numpy_function(Convert, [ids, lens], tf.string), [-1])
+  def _ToStrings(self, rows: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
+    pairs = zip(rows, lengths, strict=True)
+    return [
+      np.array([self.Decode(row[:n].tolist()).encode() for row, n in pairs], object)
+    ]
 
   def RequireEncode(self, user: str) -> None:
     """Refuses a subclass whose own way to make ids `Encode` would pass by."""

@@ -9,7 +9,7 @@ from lingo import config, errors, model
 from lingo.data import limits, tally
 from lingo.model import inference
 
-_BATCHES_IN_A_WINDOW = 16
+_BATCHES_IN_A_WINDOW = 32
 _SHORT = 32
 _EXTRA_LENGTH = 10
 _LONGEST_SOURCE = 1 << 13  # Attention's memory grows with the square.

@@ -67,7 +67,15 @@ def test_a_checkpoint_gives_lingvos_loss_and_hypotheses(
     np.testing.assert_allclose(
       exported.Run('topk_scores', src_strings=feed), live, 1e-5
     )
-    assert exported.Run('topk_decoded', src_strings=feed).shape == (1, 3)
+    wanted = exported.Run('topk_decoded', src_strings=feed)
+    assert wanted.shape == (1, 3)
+    call = "lingo.Predictor('export').Run('topk_decoded', src_strings=['abc'])"
+    code = f'import lingo; print({call})'
+    assert list(tmp_path.glob('export/assets/*'))
+    said = subprocess.check_output(
+      [sys.executable, '-c', code], cwd=tmp_path, text=True
+    )
+    assert said == f'{wanted}\n'
 
 
 @pytest.mark.skipif(

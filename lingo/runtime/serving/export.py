@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import os
 import pathlib
 from collections.abc import Iterator, Mapping
@@ -10,16 +11,19 @@ from typing import Any
 import tensorflow as tf
 
 from lingo import config, core, errors, fs
-from lingo.config import stored
+from lingo.config import names, stored
 from lingo.core import arrays, graphs, tf_internals
 from lingo.runtime.run import Position, Run
 from lingo.runtime.serving import engines, own_code, signatures
 from lingo.runtime.state import live_model
 from lingo.runtime.storage import assets, run_directory, versioned
+from lingo.text import host_calls
 
 FORMAT_VERSION = 1
 ENGINE_VERSION = 2  # It has `engine` in the place of a SavedModel.
 MANIFEST = 'export.json'
+
+_log = logging.getLogger(__name__)
 
 
 def Target(out: fs.PathLike) -> pathlib.Path:
@@ -41,14 +45,14 @@ def Drafting(
     'experiment': run.info.experiment.rpartition(os.sep)[2],
     'step': position.step,
     'versions': run_directory.Versions(),
-    'assets': assets.Digests(run.directory.assets),
   }
   with fs.Publishing(target) as draft:
     (draft / 'assets').mkdir(parents=True)
-    yield draft, manifest
-    for name in manifest['assets']:
+    for name in assets.Digests(run.directory.assets):
       (draft / 'assets' / name).parent.mkdir(parents=True, exist_ok=True)
       (draft / 'assets' / name).write_bytes((run.directory.assets / name).read_bytes())
+    yield draft, manifest
+    manifest['assets'] = assets.Digests(draft / 'assets')
     manifest |= own_code.Write(position.model.task.FrontendParams(), draft)
     versioned.WriteJson(draft / MANIFEST, version, manifest)
 
@@ -59,15 +63,23 @@ def Write(run: Run, position: Position, out: fs.PathLike) -> pathlib.Path:
   model = run.Build(position.model.stage.Plain())
   values = position.model.EvalValues()
   variables = {path: tf.Variable(x, trainable=False) for path, x in values.items()}
-  traced = _Trace(model, variables)
-  if len(needed := _ThoseRead(traced, variables)) < len(variables):
-    variables, traced = needed, _Trace(model, needed)
+  with host_calls.Recording() as calls:
+    traced = _Trace(model, variables)
+    if len(needed := _ThoseRead(traced, variables)) < len(variables):
+      variables, traced = needed, _Trace(model, needed)
+    functions = {name: traced[name].function for name in traced}
+  calls = _CallsMade(functions, calls)
   module = tf.Module()
   module.weights = list(variables.values())
-  functions = {name: traced[name].function for name in traced}
   functions.setdefault('serving_default', signatures.Choose(traced, None).function)
   with Drafting(run, position, target, FORMAT_VERSION) as (draft, manifest):
     manifest |= {'subgraphs': list(traced), 'weights': list(variables)}
+    manifest |= {'host_calls': calls} if calls else {}
+    with config.UseAssets(
+      draft / 'assets'
+    ):  # An input of Lingvo's keeps no copy in the run.
+      for params, *_ in calls.values():
+        stored.FromJson(params).Instantiate().Fit(tuple, run.info.datadir)
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     with tf_internals.AsOsErrors():
       tf.saved_model.save(module, str(draft), functions, options)
@@ -89,6 +101,26 @@ def _Trace(
   return signatures.Signatures(
     model, lambda: {k: Value(k, w) for k, w in model.weights.items()}
   )
+
+
+def _CallsMade(functions: Mapping[str, Any], known: dict[str, Any]) -> dict[str, Any]:
+  """Returns those of the tokenizers' calls that the subgraphs make, and tells of any other."""
+  made = {}
+  for name, function in functions.items():
+    graph = function.graph.as_graph_def()
+    nodes = [*graph.node, *(x for f in graph.library.function for x in f.node_def)]
+    tokens = {x.attr['token'].s.decode() for x in nodes if 'PyFunc' in x.op}
+    made |= {token: known[token] for token in tokens & known.keys()}
+    if tokens - known.keys():
+      _log.warning(
+        f'The subgraph {name} calls a Python function, which an export cannot hold. It '
+        'will fail in any other process.'
+      )
+    elif tokens:
+      _log.info(
+        f"The subgraph {name} tokenises in Python, so only lingo's Predictor runs it."
+      )
+  return made
 
 
 def _ThoseRead(
@@ -145,6 +177,9 @@ def Read(folder: pathlib.Path, trust_code: bool) -> Export:
   assets.Require(manifest.get('assets') or {}, folder / 'assets', folder)
   with stored.BlamingTheFile(folder / MANIFEST):
     frontend, step = own_code.Read(manifest, folder, trust_code), manifest['step']
+    with config.UseAssets(folder / 'assets'):
+      resolve = names.Resolve if trust_code else own_code.ResolveBuiltIn
+      host_calls.Restore(manifest.get('host_calls', {}), resolve)
     if engine := manifest.get('engine'):
       return Export(None, engines.Open(folder, engine, frontend), None, frontend, step)
   versioned.Check(manifest, FORMAT_VERSION, folder / MANIFEST, {'weights': list[str]})

@@ -25,7 +25,7 @@ def Write(
   """Returns the entries of `export.json`."""
   data = json.loads(json.dumps(stored.ToJson(params)))
   try:
-    stored.FromJson(data, _ResolveBuiltIn)
+    stored.FromJson(data, ResolveBuiltIn)
     return {'frontend': data}
   except errors.ConfigError:
     pass
@@ -73,7 +73,7 @@ def _WithImports(files: dict[str, str]) -> dict[str, pathlib.Path]:
 def Read(manifest: dict[str, Any], export: pathlib.Path, trust_code: bool) -> Any:
   """Returns the frontend's Params; or, if that takes trust, the error to raise on use."""
   if not (own := manifest.get('own_frontend')):
-    return stored.FromJson(manifest.get('frontend'), _ResolveBuiltIn)
+    return stored.FromJson(manifest.get('frontend'), ResolveBuiltIn)
   folder = export.absolute() / _FOLDER
   if not trust_code:
     return errors.ConfigError(
@@ -91,11 +91,11 @@ def Read(manifest: dict[str, Any], export: pathlib.Path, trust_code: bool) -> An
   return stored.FromJson(own, functools.partial(sources.ResolveWith, files))
 
 
-def _ResolveBuiltIn(object_id: str) -> Any:
+def ResolveBuiltIn(object_id: str) -> Any:
   """Imports one of lingo's configurable classes, and nothing else."""
   found = names.Resolve(object_id) if object_id.startswith('lingo.') else None
   if not (inspect.isclass(found) and issubclass(found, config.Configurable)):
     raise errors.ConfigError(
-      f"An export may name only lingo's classes, not {object_id}."
+      f"An export may name only lingo's classes, not {object_id}, unless you give --trust_code."
     )
   return found
