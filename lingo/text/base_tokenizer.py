@@ -232,7 +232,7 @@ class BaseTokenizer(config.Configurable):
     return tf.reshape(texts, [-1])
 
   def _ToStrings(self, rows: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
-    pairs = zip(rows, lengths, strict=True)
+    pairs = zip(rows, np.maximum(lengths, 0), strict=True)
     return [
       np.array([self.Decode(row[:n].tolist()).encode() for row, n in pairs], object)
     ]

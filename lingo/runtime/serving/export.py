@@ -105,7 +105,7 @@ def _Trace(
 
 def _CallsMade(functions: Mapping[str, Any], known: dict[str, Any]) -> dict[str, Any]:
   """Returns those of the tokenizers' calls that the subgraphs make, and tells of any other."""
-  made = {}
+  made: dict[str, Any] = {}
   for name, function in functions.items():
     graph = function.graph.as_graph_def()
     nodes = [*graph.node, *(x for f in graph.library.function for x in f.node_def)]
