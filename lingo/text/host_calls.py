@@ -30,7 +30,8 @@ def Call(
 ) -> Any:
   """Calls `method(*options, *inputs)` of a tokenizer, with the inputs as arrays."""
   if (recorded := _recorded.get()) is None:
-    return tf.numpy_function(functools.partial(method, *options), inputs, dtypes)
+    bound = functools.partial(method, *options)
+    return tf.nest.flatten(tf.numpy_function(bound, inputs, dtypes))
   tokenizer = method.__self__
   call = [stored.ToJson(tokenizer.params), method.__name__, options, tokenizer.Digest()]
   name = 'lingo_' + hashlib.sha256(json.dumps(call).encode()).hexdigest()

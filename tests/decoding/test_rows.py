@@ -3,21 +3,23 @@ import pytest
 import tensorflow as tf
 
 from lingo import errors
-from lingo.decoding import rows, sampling
+from lingo.decoding import rows
 
 
 @pytest.mark.parametrize(
   'settings',
   [(1.0, 0, 1.0), (0.7, 5, 1.0), (2.0, 0, 0.9), (3.0, 900, 0.5), (0.0, 0, 1.0)],
 )
-def test_a_draw_is_that_of_the_graph_which_sorts_everything(settings):
+def test_a_draw_is_that_of_sorting_everything(settings):
   rng = np.random.RandomState(0)
   logits = rng.normal(0, 2, [60, 3000]).round(1).astype(np.float32)  # With ties.
-  uniform = rng.rand(60).astype(np.float32)
-  wanted = sampling.SampleToken(logits, tf.constant(uniform), *settings).numpy()
-  s = rows.Settings(1, *settings)
-  found = [rows.Draw(x, u, s) for x, u in zip(logits, uniform, strict=True)]
-  assert (found != wanted).sum() <= 1  # The graph adds up in float32.
+  temperature, top_k, top_p = settings
+  for x, uniform in zip(logits, rng.rand(60), strict=True):
+    ids = np.argsort(-x, kind='stable')[: (top_k or None) if temperature else 1]
+    probs = tf.nn.softmax(np.float64(x[ids]) / (temperature or 1)).numpy()
+    totals = np.cumsum(probs[np.cumsum(probs) - probs < top_p])
+    wanted = ids[np.sum(totals < uniform * totals[-1])]
+    assert rows.Draw(x, uniform, rows.Settings(1, *settings)) == wanted
 
 
 def _Said(data, **settings):
