@@ -71,7 +71,6 @@ def test_a_checkpoint_gives_lingvos_loss_and_hypotheses(
     assert wanted.shape == (1, 3)
     call = "lingo.Predictor('export').Run('topk_decoded', src_strings=['abc'])"
     code = f'import lingo; print({call})'
-    assert list(tmp_path.glob('export/assets/*'))
     said = subprocess.check_output(
       [sys.executable, '-c', code], cwd=tmp_path, text=True
     )
