@@ -9,6 +9,7 @@ from typing import Any
 
 from lingo import errors
 from lingo.cli import flags
+from lingo.config import overrides, stored
 
 _EVALUATOR_SECONDS = 660  # As long as workers may take to join, and to see the run.
 
@@ -33,6 +34,12 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
     help='make --logdir a branch of that run, with its optimizer and data position',
   )
   parser.add_argument(
+    '--without',
+    action='append',
+    metavar='FILE:LINES',
+    help='give these examples weight 0, as in train.en:3,10-12; repeats; `none` removes',
+  )
+  parser.add_argument(
     '--track',
     action='append',
     metavar='TRACKER',
@@ -49,6 +56,23 @@ def _Span(text: str) -> tuple[int, int]:
   return int(start), int(stop)
 
 
+def _Without(args: argparse.Namespace) -> list[overrides.Override]:
+  """The flag adds to what the run, or its parent, already leaves out."""
+  from lingo.runtime.storage import run_directory
+
+  if not args.without:
+    return []
+  run = run_directory.RunDirectory(args.logdir)
+  if args.parent and not run.exists:
+    run = run_directory.RunDirectory(run_directory.SplitRun(args.parent)[0])
+  listed = []
+  if run.exists and 'none' not in args.without:
+    train = run.ReadStoredConfig()['params']['task']['params']['train']['params']
+    listed = stored.FromJson(train.get('without', []))
+  listed = [x for x in dict.fromkeys([*listed, *args.without]) if x != 'none']
+  return overrides.Collect({'task.train.without': listed})
+
+
 def _Session(args: argparse.Namespace) -> Any:
   from lingo import runtime
 
@@ -56,7 +80,7 @@ def _Session(args: argparse.Namespace) -> Any:
     args.model,
     args.logdir,
     datadir=args.datadir,
-    overrides=flags.Overrides(args),
+    overrides=flags.Overrides(args) + _Without(args),
     allow_changes=args.allow_changes,
     parent=args.parent,
     eager=args.eager,

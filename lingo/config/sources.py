@@ -1,6 +1,7 @@
 """Imports users' own source files."""
 
 import ast
+import contextlib
 import contextvars
 import importlib
 import importlib.machinery
@@ -9,8 +10,9 @@ import logging
 import os
 import pathlib
 import sys
+import sysconfig
 import types
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from lingo import errors
@@ -135,6 +137,55 @@ def Imports(file: pathlib.Path, package: str | None) -> list[str]:
       )
       found += [base, *(f'{base}.{alias.name}' for alias in node.names)]
   return found
+
+
+def OwnFiles(modules: Iterable[str]) -> dict[str, pathlib.Path]:
+  """Returns the source of these modules and of all that they import, by module.
+
+  Of installed packages, only those that define a `Configurable` count, and lingo does not.
+  """
+  paths = sysconfig.get_paths()
+  extending = {m.partition('.')[0] for x in names.CONFIGURABLE.values() for m in x}
+  found: dict[str, pathlib.Path] = {}
+
+  def Add(name: str) -> None:
+    if name in found or not name or names.IsBuiltIn(name):
+      return
+    Add(name.rpartition('.')[0])
+    if not (file := _SourceOf(name)):
+      return
+    is_installed = file.is_relative_to(paths['stdlib']) or any(
+      x in file.parts for x in ('site-packages', 'dist-packages')
+    )
+    if not is_installed or name.partition('.')[0] in extending:
+      found[name] = file
+      package = name if file.stem == '__init__' else name.rpartition('.')[0]
+      with contextlib.suppress(SyntaxError, ImportError):  # It could not be imported.
+        for imported in Imports(file, package):
+          Add(imported)
+
+  for module in modules:
+    Add(module)
+  return found
+
+
+def _SourceOf(name: str) -> pathlib.Path | None:
+  """It imports nothing, and finds a module that a function has yet to import too."""
+  file = getattr(sys.modules.get(name), '__file__', None)
+  if name not in sys.modules:
+    search = None
+    for part in name.split('.'):
+      spec = importlib.machinery.PathFinder.find_spec(part, search)
+      if not spec:
+        return None
+      file, search = spec.origin, list(spec.submodule_search_locations or ())
+  is_source = isinstance(file, str) and file.endswith('.py') and os.path.isfile(file)
+  return pathlib.Path(os.path.abspath(str(file))) if is_source else None
+
+
+def FileName(module: str, file: pathlib.Path) -> str:
+  """Returns the path of a module's file, from the folder that it is imported from."""
+  return '/'.join(file.parts[-1 - module.count('.') - (file.stem == '__init__') :])
 
 
 def ImportIfPresent(module: str) -> types.ModuleType | None:

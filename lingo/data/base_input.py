@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from lingo import config, core, errors
 from lingo.data import base_source, file_sources, files, limits, patterns, tally
+from lingo.data import contents as contents_lib
 
 _ENDLESS_EVAL_SAMPLES = 1000
 
@@ -47,6 +48,7 @@ class Delivery:
     places: In evaluation, returns a `Place` for each real example, row by row and then
       segment by segment; or nothing, if the input cannot say.
     part: Set if `batch` has only some rows, as `TrainRows` allows.
+    contents: In training, the examples of the whole batch, if the input can say.
   """
 
   batch: core.NestedMap
@@ -56,6 +58,7 @@ class Delivery:
   origins: Callable[[], list[str]] = list
   places: Callable[[], list[Place]] = list
   part: Part | None = None
+  contents: contents_lib.Contents | None = None
 
 
 class Varying(np.ndarray):
@@ -282,6 +285,10 @@ class BaseInputGenerator(core.BaseLayer):
   def _EvalPasses(self) -> Iterator[tuple[config.Params, Iterator[Delivery]]]:
     """Yields `EvalDeliveries` in parts, each with the config that may limit its size."""
     yield self.params, self.EvalDeliveries()
+
+  def _RecordInputs(self) -> list[Any]:
+    """Returns the `RecordInput`s that make its batches."""
+    return []
 
   def SyntheticBatch(self, seed: int = 0) -> core.NestedMap:
     """Returns a batch of the real shapes and dtypes. Here, it is the first real one."""

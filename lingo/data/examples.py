@@ -1,5 +1,6 @@
 """Sequences of examples with random access."""
 
+import itertools
 import sys
 from typing import Protocol
 
@@ -21,6 +22,17 @@ class Examples(Protocol):
 
   def Origin(self, index: int, epoch: int) -> str:
     """Returns 'file:line'."""
+
+
+# The origin of part of an example, and its positions there; None for all of it.
+Line = tuple[str, tuple[int, int] | None]
+
+
+def Lines(view: Examples, index: int, epoch: int) -> list[Line]:
+  """Returns an example's lines. A view that joins several has a method of this name."""
+  if hasattr(view, 'Lines'):
+    return view.Lines(index, epoch)
+  return [(view.Origin(index, epoch), None)]
 
 
 class TableExamples:
@@ -88,6 +100,17 @@ class TokenWindows:
     row = np.searchsorted(offsets, self._Start(index, epoch), 'right') - 1
     return self._rows.Origin(int(row), epoch)
 
+  def Lines(self, index: int, epoch: int) -> list[Line]:
+    """Returns the lines of the tokens to predict, in training."""
+    offsets = self._rows.table.offsets[self._name]
+    places = (self._Start(index, epoch) + np.arange(self._length)) % len(self._tokens)
+    rows = np.searchsorted(offsets, places, 'right') - 1
+    edges = [0, *(np.flatnonzero(np.diff(rows)) + 1).tolist(), self._length]
+    return [
+      (self._rows.Origin(int(rows[start]), epoch), (start + 1, stop + 1))
+      for start, stop in itertools.pairwise(edges)
+    ]
+
 
 class Resampled:
   """Examples whose tokens subword dropout cuts anew in each epoch.
@@ -128,6 +151,18 @@ class Resampled:
 
   def Origin(self, index: int, epoch: int) -> str:
     return self._base.Origin(index, epoch)
+
+  def Lines(self, index: int, epoch: int) -> list[Line]:
+    """A line of a window ends at the same EOS as before, wherever that has moved."""
+    lines = Lines(self._base, index, epoch)
+    if not isinstance(self._base, TokenWindows):
+      return lines
+    (old,), (new,) = (x.Get(index, epoch).values() for x in (self._base, self))
+    ends = (np.flatnonzero(x == self._tokenizer.eos_id) + 1 for x in (old, new))
+    moved = dict(zip(*(x.tolist() for x in ends), strict=False))
+    edges = [1, *(moved.get(span[1], len(new)) for _, span in lines if span)]
+    spans = zip(lines, itertools.pairwise(edges), strict=True)
+    return [(origin, (a, b)) for (origin, _), (a, b) in spans if a < b]
 
 
 class Synthetic:

@@ -15,6 +15,7 @@ from lingo.data import (
   base_input,
   base_source,
   batching,
+  contents,
   conversion,
   examples,
   files,
@@ -189,6 +190,14 @@ class RecordInput(base_input.BaseInputGenerator):
         tokens,
         draw.Origins,
         part=part,
+        contents=contents.Contents(
+          draw,
+          feed.parts,
+          self.features,
+          self.tokenizer,
+          functools.partial(self.Collate, draw),
+          functools.partial(self._Finish, step=now),
+        ),
       )
 
   def EvalBatches(self) -> Iterator[core.NestedMap]:
@@ -224,6 +233,9 @@ class RecordInput(base_input.BaseInputGenerator):
       if not feed.parts:
         pull = functools.partial(self._Pull, feed)
         yield from map(base_input.Delivery, self._OnePass(pull, feed))
+
+  def _RecordInputs(self) -> list[Any]:
+    return [self]
 
   def SyntheticBatch(self, seed: int = 0) -> core.NestedMap:
     """Returns a batch of random examples. It reads no file."""

@@ -120,6 +120,9 @@ class MultiTaskInput(data.BaseInputGenerator):
       for p, deliveries in self.sources[name]._EvalPasses():
         yield p, map(functools.partial(_Named, name), deliveries)
 
+  def _RecordInputs(self) -> list[Any]:
+    return [x for name in self._names for x in self.sources[name]._RecordInputs()]
+
   def SyntheticBatch(self, seed: int = 0) -> NestedMap:
     name = self._names[seed % len(self._names)]
     if len(self._names) > 1:
@@ -132,7 +135,7 @@ class MultiTaskInput(data.BaseInputGenerator):
 
 
 def _Named(name: str, found: data.Delivery) -> data.Delivery:
-  part = found.part
+  part, made_of = found.part, found.contents
   return dataclasses.replace(
     found,
     batch=NestedMap({name: found.batch}),
@@ -140,4 +143,8 @@ def _Named(name: str, found: data.Delivery) -> data.Delivery:
       x._replace(rank=(*name.encode(), 0, *x.rank)) for x in found.places()
     ],
     part=part and part._replace(whole=lambda: NestedMap({name: part.whole()})),
+    contents=made_of
+    and dataclasses.replace(
+      made_of, finish=lambda batch: NestedMap({name: made_of.finish(batch)})
+    ),
   )

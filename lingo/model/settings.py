@@ -93,6 +93,7 @@ def TrainParams() -> config.Params:
     'applies_as_child', True, "Whether a child task's rewrites and warm starts do."
   )
   params_lib.Formerly(p, 'applies_as_child', False)
+  p.Define('without', [], "Gives weight 0 to the examples of each 'FILE:3,10-12'.")
   p.Define('hooks', [], 'The Params of Hooks, which the loop calls at every step.')
   p.Define('track', [], "The trackers to log to: 'mlflow', 'wandb'.")
   p.Define('save_interval_steps', None, 'If set, save every so many steps.')

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from lingo import config, core, errors, fs
 from lingo.config import overrides as overrides_lib
 from lingo.config import registry, stored
+from lingo.data import exclusion
 from lingo.model import experiment as experiment_lib
 from lingo.model import stages as stages_lib
 from lingo.runtime.state import live_model, saved, warm_start
@@ -73,6 +74,7 @@ class Run:
       )
     old_datadir = info.datadir
     info.datadir = os.path.abspath(datadir or old_datadir or '.')
+    self._modules: list[str] = []
     if model is None and not any(o.is_attribute for o in overrides):
       self.config = self.directory.ReadConfig()
       experiment_lib.MoveData(self.config, old_datadir, info.datadir)
@@ -83,6 +85,8 @@ class Run:
       model = model or info.experiment
       self.config = experiment_lib.ResolveExperiment(model, overrides, info.datadir)
       info.experiment = _NameOf(model)
+      cls = config.GetClass(model) if isinstance(model, str) else model
+      self._modules.append(cls.__module__)
       if checkpoints.Steps(self.directory.train):
         with contextlib.suppress(errors.UserError):
           stored.KeepFormerDefaults(self.config, self.directory.ReadStoredConfig())
@@ -113,6 +117,15 @@ class Run:
       with config.UseAssets(self.directory.assets), live_model.BlamingTheConfig():
         self._inputs[key] = stage.task.input.Instantiate()
     return self._inputs[key]
+
+  def Exclusion(self) -> exclusion.Exclusion:
+    """Returns the lines that training leaves out. It needs the assets."""
+    inputs = map(self.TrainInput, self.stages)
+    return exclusion.Exclusion(self.config.task.train.without, inputs)
+
+  def CodeModules(self) -> list[str]:
+    """Returns the modules of the experiment, and of all that its config names."""
+    return [*self._modules, *stored.UserSources(stored.ToJson(self.config))]
 
   def EvalInput(self, dataset: str) -> Any:
     if dataset not in self._inputs:

@@ -51,23 +51,15 @@ def Write(
 
 def _WithImports(files: dict[str, str]) -> dict[str, pathlib.Path]:
   """Adds the modules of the same project that these use. Installed ones are left out."""
-  found: dict[str, pathlib.Path] = {}
-
-  def Add(name: str, root: pathlib.Path) -> None:
-    module = sys.modules.get(name)
-    file = pathlib.Path(getattr(module, '__file__', None) or '').absolute()
-    is_ours = file.is_relative_to(root) and 'site-packages' not in file.parts
-    if name in found or names.IsBuiltIn(name) or not (is_ours and file.suffix == '.py'):
-      return
-    found[name] = file
-    Add(name.rpartition('.')[0], root)
-    for imported in sources.Imports(file, getattr(module, '__package__', None)):
-      Add(imported, root)
-
-  for name, file in files.items():
-    depth = name.count('.') + (pathlib.Path(file).stem == '__init__')
-    Add(name, pathlib.Path(file).parents[depth])
-  return found
+  roots = [
+    pathlib.Path(file).parents[sources.FileName(name, pathlib.Path(file)).count('/')]
+    for name, file in files.items()
+  ]
+  return {
+    name: file
+    for name, file in sources.OwnFiles(files).items()
+    if any(map(file.is_relative_to, roots)) and 'site-packages' not in file.parts
+  }
 
 
 def Read(manifest: dict[str, Any], export: pathlib.Path, trust_code: bool) -> Any:

@@ -46,6 +46,7 @@ class RunInfo:
   revisions: dict[str, str] = dataclasses.field(default_factory=dict)
   parent: dict[str, Any] = dataclasses.field(default_factory=dict)
   changes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+  code: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 class RunDirectory:
@@ -56,8 +57,10 @@ class RunDirectory:
         f'The log directory {self.path} is, or is inside, a file.'
       )
     self.assets = self.path / 'assets'
+    self.code = self.path / 'code'
     self.train = self.path / 'train'
     self.metrics = self.path / history.FILE
+    self._earlier = self.path / 'earlier'
     self._info = self.path / 'run.json'
     self._config = self.path / 'control' / 'config.json'
 
@@ -127,13 +130,35 @@ class RunDirectory:
       return stored.Completed(self.ReadStoredConfig(), like)
 
   def CopyDescription(self, to: 'RunDirectory') -> None:
-    """Copies the config and the assets."""
-    for folder in filter(pathlib.Path.is_dir, (self._config.parent, self.assets)):
+    """Copies the config, the assets and the user's code."""
+    folders = self._config.parent, self.assets, self.code
+    for folder in filter(pathlib.Path.is_dir, folders):
       for file in filter(pathlib.Path.is_file, folder.rglob('*')):
         (copy := to.path / file.relative_to(self.path)).parent.mkdir(
           parents=True, exist_ok=True
         )
         shutil.copyfile(file, copy)
+
+  def Earlier(self) -> dict[int, 'RunDirectory']:
+    """Returns the descriptions that the run has had, by the last step under each."""
+    steps = sorted(int(x.name) for x in self._earlier.glob('*') if x.name.isdecimal())
+    return {step: RunDirectory(self._earlier / str(step)) for step in steps}
+
+  def KeepAsEarlier(self, step: int) -> None:
+    """Keeps the description of the steps up to `step`, before it is changed."""
+    if step and not any(last >= step for last in self.Earlier()):
+      with fs.Publishing(self._earlier / str(step)) as folder:
+        self.CopyDescription(RunDirectory(folder))
+        shutil.copyfile(self._info, folder / self._info.name)
+
+  def RewindEarlier(self, step: int) -> None:
+    """Forgets how the steps after `step` were taken, since they will be taken again."""
+    for last, old in self.Earlier().items():
+      if last > step:
+        if step and step not in self.Earlier():
+          old.path.rename(self._earlier / str(step))
+        else:
+          shutil.rmtree(old.path)
 
   def ReadRanking(self) -> history.Ranking:
     """Returns what makes a checkpoint the best, and imports nothing."""

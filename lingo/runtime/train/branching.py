@@ -66,6 +66,7 @@ class Branch:
     start = self._checkpoint
     assert start.prefix
     run.Checked(start)  # A config that does not fit leaves nothing behind.
+    run.Exclusion()
     lineage = {'run': str(parent.path), 'id': run.info.id, 'step': start.step}
     inherited = [c for c in run.info.changes if c.get('step', 0) < start.step]
     own: dict[str, Any] = {

@@ -36,8 +36,11 @@ class Loop:
     self.step = TrainStep(position.model, team)
     self.seconds = self.input_wait = 0.0
 
-  def Run(self, hooks: Sequence[Hook]) -> Training:
-    """Hooks are called in order, but for `End`, which goes from the last to the first."""
+  def Run(self, hooks: Sequence[Hook], saves: bool = True) -> Training:
+    """Hooks are called in order, but for `End`, which goes from the last to the first.
+
+    `saves` says whether one of them writes checkpoints.
+    """
     position = self.position
     position.model.stage = self._run.stages[position.model.stage.index]  # For its end.
 
@@ -51,12 +54,12 @@ class Loop:
         hook.Begin(training)
         stack.callback(hook.End, training)
       while position.step < training.last_step and not self._Stops(training):
-        if position.step >= position.model.stage.end:
-          self._Grow()
+        self.GrowIfDue()
         self._RunStage(training, hooks)
       stack.close()
       if any(self._team.Gather(bool(self._signals))):
         self._signals.append(signal.SIGTERM)  # In case only another worker had one.
+      if self._signals and saves:
         _log.info(f'Interrupted. Step {position.step} is saved; run again to resume.')
     return training
 
@@ -66,6 +69,7 @@ class Loop:
     batches = self._run.TrainInput(stage).TrainRows(
       position.step, position.notes.get('data'), executor.OwnRows
     )
+    batches = map(self._run.Exclusion().Apply, batches)
     staged = ((x, executor.Stage(x.batch, x.part)) for x in batches)
     patience = self._run.config.task.train.input_stall_seconds
     self._start = time.monotonic()
@@ -126,8 +130,11 @@ class Loop:
   def _Stops(self, training: Training) -> bool:
     return self._team.Stops(bool(self._signals) or training._wants_stop)
 
-  def _Grow(self) -> None:
+  def GrowIfDue(self) -> None:
+    """Begins the next stage, if the next step is its first."""
     position, old = self.position, self.position.model
+    if position.step < old.stage.end:
+      return
     build = functools.partial(plan.Build, team=self._team)
     new = self._run.Build(self._run.stages[old.stage.index + 1], build)
     new.Load(growth.Grow(old, old.Snapshot(), new), training=True)

@@ -6,7 +6,7 @@ import os
 import shutil
 from typing import Any
 
-from lingo import errors, machine
+from lingo import errors, fs, machine
 from lingo.config import stored
 from lingo.data import tally
 from lingo.model import settings
@@ -14,7 +14,7 @@ from lingo.runtime.evaluation import reports
 from lingo.runtime.parallel.pipeline import layout
 from lingo.runtime.run import Run
 from lingo.runtime.state import growth, sizes, warm_start
-from lingo.runtime.storage import assets, changes, checkpoints, run_directory
+from lingo.runtime.storage import assets, changes, checkpoints, own_code, run_directory
 
 _log = logging.getLogger(__name__)
 
@@ -24,6 +24,11 @@ def Prepare(run: Run, allow_changes: bool) -> None:
   directory, info = run.directory, run.info
   before = directory.ReadInfo() if directory.exists else None
   is_resuming = checkpoints.WereSaved(directory.train)
+  if before is None and fs.IsOccupied(directory.code):
+    raise errors.ConfigError(
+      f'{directory.path} is no lingo run, and a run would write over its folder `code`. '
+      'Choose another --logdir.'
+    )
   if before is None and (is_resuming or directory.assets.exists()):
     raise errors.ConfigError(
       f'{directory.path} has checkpoints or assets but no run.json, so it is not a lingo '
@@ -32,11 +37,17 @@ def Prepare(run: Run, allow_changes: bool) -> None:
   inputs = _Inputs(run)
   digests = tally.Each(lambda source: source.Fingerprint(), inputs.values())
   info.data = dict(zip(inputs, digests, strict=True))
+  saved = own_code.Code.Saved(directory) if is_resuming else None
+  code = own_code.Code.Current(run.CodeModules(), saved)
+  has_changed = False
   if before and is_resuming:
-    _CheckChanges(run, before, allow_changes)
-    _NoteVersions(run, before.versions)
+    has_changed = _CheckChanges(run, before, allow_changes)
+    has_changed |= _NoteVersions(run, before.versions)
+    has_changed |= _NoteCode(saved, code)
   else:  # Nothing has been learned from the old vocabulary.
     shutil.rmtree(directory.assets, ignore_errors=True)
+    if before:
+      shutil.rmtree(directory.code, ignore_errors=True)
     directory.Write(run.config, info)
     warm_start.BringAssets(run.Build(run.stages[0]), directory.assets)
     run.ForgetInputs()
@@ -53,12 +64,16 @@ def Prepare(run: Run, allow_changes: bool) -> None:
     models[0].task.CheckInput(name, source)
   for old, new in itertools.pairwise(models):
     growth.SourcePaths(old, new)
+  run.Exclusion()
   if reason := inputs['train'].inexact_reason:
     _log.warning(reason)
   info.assets = assets.Digests(directory.assets)
   info.plan = _Plan(
     run, layout.StageCount(models[-1]), before.plan if before and is_resuming else {}
   )
+  if before and is_resuming and (has_changed or info.plan != before.plan):
+    directory.KeepAsEarlier(max(checkpoints.Steps(directory.train), default=0))
+  info.code = code.Write(directory)
   directory.Write(run.config, info)
   directory.WriteText('model_analysis.txt', sizes.VariableTable(models[-1]))
 
@@ -73,7 +88,8 @@ def _Inputs(run: Run) -> dict[str, Any]:
   return inputs | {d: run.EvalInput(d) for d in run.PeriodicDatasets() if d != 'train'}
 
 
-def _CheckChanges(run: Run, before: run_directory.RunInfo, allow_changes: bool) -> None:
+def _CheckChanges(run: Run, before: run_directory.RunInfo, allow_changes: bool) -> bool:
+  """Returns whether a step would now be taken in another way."""
   old = run.directory.ReadCompletedConfig(run.config)
   new = stored.ToJson(run.config)
   harmless, serious = changes.ConfigChanges(old, new, run.PeriodicDatasets())
@@ -100,9 +116,19 @@ def _CheckChanges(run: Run, before: run_directory.RunInfo, allow_changes: bool) 
     )
   if harmless or serious:
     _log.info('\n'.join(['Resuming with changes:', *serious, *harmless]))
+  return bool(serious) or any('task.rewrites' in line for line in harmless)
 
 
-def _NoteVersions(run: Run, before: dict[str, str]) -> None:
+def _NoteCode(saved: own_code.Code | None, code: own_code.Code) -> bool:
+  if diff := saved and saved.Diff(code):
+    _log.warning(
+      'Your code has changed since this run last trained, and it goes on with the change:'
+      f'\n{own_code.Shortened(diff)}'
+    )
+  return bool(diff) or (saved is None and bool(code.paths))
+
+
+def _NoteVersions(run: Run, before: dict[str, str]) -> bool:
   has_mesh = settings.MeshShape(run.config.task.train.plan.mesh)
   now = run_directory.Versions()
   changed = [
@@ -115,6 +141,7 @@ def _NoteVersions(run: Run, before: dict[str, str]) -> None:
       f'Versions have changed ({", ".join(changed)}), so rounding may differ from that of '
       'an unbroken run.'
     )
+  return bool(changed)
 
 
 def _Plan(run: Run, stages: int, before: dict[str, Any]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from lingo.runtime.storage import assets, checkpoints, history
 from lingo.runtime.train import (
   compiling,
   early_stopping,
+  excluding,
   hook_states,
   loop,
   nonfinite,
@@ -76,6 +77,7 @@ class Trainer:
       self.loop = loop.Loop(run, run.Load(newest, True, self._Build), team)
       self.position.notes['assets'] = assets.Digests(run.directory.assets)
     if team.is_chief:
+      run.directory.RewindEarlier(step or 0)
       self._RecordDevices(is_resuming=step is not None)
     if team.is_chief and hub.Revisions().keys() - run.info.revisions.keys():
       named = json.dumps(stored.ToJson(run.config))
@@ -99,6 +101,7 @@ class Trainer:
       _log.warning(
         f'This run was on {info.devices}, so rounding may differ from that of an unbroken run.'
       )
+      self._run.directory.KeepAsEarlier(self.position.step)
     if info.devices != now:
       info.devices = now
       self._run.directory.WriteInfo(info)
@@ -112,6 +115,7 @@ class Trainer:
     built_in = [
       *([profiling.Profiling(profile)] if profile else []),
       compiling.Compiling(self.loop),
+      *([excluding.Excluding()] if self._run.config.task.train.without else []),
       nonfinite.Guard(),
       recording.Recording(log),
       progress.Progress(self.loop),
