@@ -20,6 +20,15 @@ def CoreCount() -> int:
   return min([VisibleCores(), *(math.ceil(x[0] / x[1]) for x in quotas)])
 
 
+def Arithmetic() -> dict[str, int | str]:
+  """Returns the settings of this process that decide the order of its sums."""
+  return {
+    'cores': CoreCount(),
+    'onednn': os.environ.get('TF_ENABLE_ONEDNN_OPTS', ''),
+    'xla_flags': os.environ.get('XLA_FLAGS', ''),
+  }
+
+
 def MemoryBytes() -> int:
   limits = [x[0] for x in _Limits('memory', ['memory.limit_in_bytes'], 'memory.max')]
   if (own := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:

@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import os
 import shutil
 from typing import Any
 
@@ -149,9 +148,7 @@ def _Plan(run: Run, stages: int, before: dict[str, Any]) -> dict[str, Any]:
   shape = settings.MeshShape(plan['mesh'])
   plan['mesh'] = ','.join(f'{axis}:{size}' for axis, size in shape.items())
   del plan['stall_seconds']  # It has no bearing on the result.
-  plan['cores'] = machine.CoreCount()
-  plan['onednn'] = os.environ.get('TF_ENABLE_ONEDNN_OPTS', '')
-  plan['xla_flags'] = os.environ.get('XLA_FLAGS', '')
+  plan |= machine.Arithmetic()
   if plan['xla'] in (None, 'gpu'):  # The first step shows.
     plan['xla'] = before.get('xla', plan['xla'] is None)
   plan['xla'] |= bool(shape)
