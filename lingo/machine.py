@@ -36,6 +36,16 @@ def MemoryBytes() -> int:
   return min([os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE'), *limits])
 
 
+def UsedBytes() -> int:
+  """What this process holds: its address space if that is limited, or else what is resident."""
+  try:
+    pages = pathlib.Path('/proc/self/statm').read_text().split()
+  except OSError:  # macOS, which counts this in bytes.
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+  is_limited = resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
+  return int(pages[0 if is_limited else 1]) * os.sysconf('SC_PAGE_SIZE')
+
+
 def _Limits(controller: str, v1_files: list[str], v2_file: str) -> Iterator[list[int]]:
   """Yields the numbers in these files, for each cgroup that limits this process."""
   try:

@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import re
+import shlex
 from typing import Any
 
 from lingo import errors
@@ -12,7 +14,30 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
   flags.AddConfig(parser)
   flags.AddPretrained(parser, frozen=False)
   parser.add_argument('--steps', type=int, default=5, help='the steps of each turn')
+  parser.add_argument(
+    '--memory',
+    type=_Size,
+    metavar='SIZE',
+    help='find the fastest plan that trains within this, as in 4GiB',
+  )
+  parser.add_argument(
+    '--reserve',
+    type=_Size,
+    metavar='SIZE',
+    help="the part of --memory that is not the model's; default: what this process holds, "
+    'or 0 on a GPU',
+  )
   flags.AddJson(parser)
+
+
+def _Size(text: str) -> int:
+  found = re.fullmatch(r'(\d+\.?\d*) *(?:([kmgt])(i?)b?|b)|0', text.strip().lower())
+  if not found:
+    raise argparse.ArgumentTypeError(
+      f'expected a size, as in 4GiB or 500MB, not {text!r}'
+    )
+  base = 1000 if text.lower().endswith('b') and not found[3] else 1024
+  return int(float(found[1] or 0) * base ** ' kmgt'.index(found[2] or ' '))
 
 
 def Run(args: argparse.Namespace) -> None:
@@ -24,6 +49,10 @@ def Run(args: argparse.Namespace) -> None:
     raise errors.ConfigError(f'--steps must be at least 1; got {args.steps}.')
   experiment, assets = flags.OpenConfig(args)
   stage = stages.ResolveStages(experiment)[-1]
+  if args.memory is not None:
+    return probe.WithAssets(assets, lambda: _Fit(args, experiment, stage))
+  if args.reserve is not None:
+    raise errors.ConfigError('--reserve goes with --memory.')
 
   def Time() -> list[tuning.Timing]:
     batch = probe.SampleBatch(stage, is_real=flags.HasData(args))
@@ -41,3 +70,70 @@ def Run(args: argparse.Namespace) -> None:
     figures = f'{1000 * seconds:.1f}', f'{flops / seconds / 1e9:.1f}'
     rows.append((str(plan['xla']), str(plan['lanes']), *figures))
   print(f'{tables.Table(rows)}\nThe fastest: {best}')
+
+
+def _Fit(args: argparse.Namespace, experiment: Any, stage: Any) -> None:
+  from lingo import machine
+  from lingo.runtime import tables
+  from lingo.runtime.analysis import fitting
+  from lingo.runtime.parallel import devices
+
+  if args.memory > machine.MemoryBytes() and not devices.GpuCount():
+    raise errors.ConfigError(
+      f'This process can have only {tables.Bytes(machine.MemoryBytes())}, so it cannot time '
+      f'a plan of {tables.Bytes(args.memory)}. Run it where that much is available.'
+    )
+  p, own = experiment.task.eval, stage.task.train.plan
+  evaluates = bool(p.interval_steps) and any(
+    x.lower() in experiment.datasets for x in p.datasets
+  )
+  samples = fitting.LargestBatches(stage, is_real=flags.HasData(args))
+  found = fitting.Search(stage, samples, args.memory, args.reserve, evaluates).Run(
+    args.steps
+  )
+  best, report = found.plans[0], found.report
+  words = best.flags + ['--microbatches=1'] * (
+    own.microbatches > best.microbatches == 1
+  )
+  words += ['--lanes=1'] * (own.lanes > 1)
+  words += ['--set', 'task.train.plan.xla=True'] * (own.xla is not True)
+  plans = [
+    {
+      'flags': shlex.join(x.flags),
+      'bytes': x.bytes + found.reserve,
+      'ms': x.seconds and round(1000 * x.seconds, 2),
+    }
+    for x in found.plans
+  ]
+  gaps = report and {
+    'outputs': report.outputs.relative,
+    'gradients': report.gradients.relative,
+  }
+  if args.json:
+    print(
+      json.dumps(
+        {
+          'flags': shlex.join(words),
+          'reserve': found.reserve,
+          'verified': gaps,
+          'plans': plans,
+        }
+      )
+    )
+    return
+  rows: list[Any] = [('memory', 'ms a step', 'flags')]
+  for x in found.plans:
+    ms = f'{1000 * x.seconds:.1f}' if x.seconds else 'too large'
+    rows.append(
+      (tables.Bytes(x.bytes + found.reserve), ms, shlex.join(x.flags) or '(none)')
+    )
+  print(
+    f'{tables.Table(rows)}Memory is an estimate, of which {tables.Bytes(found.reserve)} is the reserve.'
+  )
+  if gaps:
+    print(
+      'The model is the same: its outputs differ by {outputs:.1g}, and its gradients by {gradients:.1g}.'.format(
+        **gaps
+      )
+    )
+  print(f'The fastest that fits: {shlex.join(words)}')

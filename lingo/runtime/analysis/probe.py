@@ -4,18 +4,19 @@ import dataclasses
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import tensorflow as tf
 
 from lingo import config, core, errors
 from lingo.core import NestedMap, tf_internals
+from lingo.data import base_input
 from lingo.model import stages
 from lingo.runtime.parallel import train_step
 from lingo.runtime.state import live_model, loss_scale
 from lingo.runtime.state.train_state import Tensors, TrainState
-from lingo.runtime.step import batches, gradients
+from lingo.runtime.step import batches, gradients, microbatches
 
 
 def SampleBatch(stage: stages.ResolvedStage, is_real: bool) -> NestedMap:
@@ -56,10 +57,14 @@ class Memory:
 
 
 class Pass:
-  """The forward and backward pass of a loaded model on a batch."""
+  """The forward and backward pass of a loaded model on a batch, in so many `parts`."""
 
-  def __init__(self, model: live_model.LiveModel, batch: NestedMap, xla: bool) -> None:
+  def __init__(
+    self, model: live_model.LiveModel, batch: NestedMap, xla: bool, parts: int = 1
+  ) -> None:
     self._model, self._xla = model, xla
+    rows = base_input.NumRows(batch)
+    self._spans = microbatches.Spans(rows, min(rows, parts))
     self._function = tf.function(self._Run, jit_compile=xla, autograph=False)
     self._state = model.Snapshot().ForGradients()
     batch = (batches.Numeric(batch) if xla else batch).Transform(tf.convert_to_tensor)
@@ -80,12 +85,8 @@ class Pass:
   def Memory(self) -> Memory | None:
     if self._xla:
       buffers = tf_internals.CompiledBuffers(self._function, *self._args)
-      temporary = sum(
-        b.size
-        for b in buffers
-        if not (b.is_entry_computation_parameter or b.maybe_live_out or b.is_constant)
-      )
-      return Memory(sum(b.size for b in buffers), temporary, "XLA's buffer assignment")
+      peak = sum(b.size for b in buffers)
+      return Memory(peak, Temporary(buffers), "XLA's buffer assignment")
     device = 'GPU:0' if tf.config.get_visible_devices('GPU') else 'CPU:0'
     try:
       tf.config.experimental.reset_memory_stats(device)
@@ -97,6 +98,19 @@ class Pass:
     temporary = max(0, grown - _Bytes(results))
     peak = grown + _Bytes(self._args)
     return Memory(peak, temporary, "the allocator's peak") if grown > 0 else None
+
+  def _Differentiate(
+    self, state: TrainState, now: tf.Tensor, batch: NestedMap
+  ) -> gradients.Contribution:
+    if len(self._spans) == 1:
+      return gradients.Differentiate(self._model, state, now, batch)
+    parts = (microbatches.Part.Of(batch, span) for span in self._spans)
+    return gradients.Combine(
+      [
+        gradients.Differentiate(self._model, state, now, x.batch, rows=x.rows)
+        for x in parts
+      ]
+    )
 
   def _Run(self, state: TrainState, now: tf.Tensor, batch: NestedMap) -> Any:
     outputs: dict[str, Any] = {}
@@ -111,7 +125,7 @@ class Pass:
 
     self._model.task.call_wrappers.append(Capture)
     try:
-      given = gradients.Differentiate(self._model, state, now, batch)
+      given = self._Differentiate(state, now, batch)
     finally:
       self._model.task.call_wrappers.pop()
     outputs |= {name: mean.values[''] for name, mean in given.metrics.items()}
@@ -120,6 +134,15 @@ class Pass:
       k: x for k, x in outputs.items() if tf.is_tensor(x) and x.dtype.is_floating
     }
     return floats, {name: mean.values for name, mean in given.grads.items()}
+
+
+def Temporary(buffers: Iterable[Any]) -> int:
+  """Returns the bytes of those of XLA's buffers that are no argument, result or constant."""
+  return sum(
+    b.size
+    for b in buffers
+    if not (b.is_entry_computation_parameter or b.maybe_live_out or b.is_constant)
+  )
 
 
 def _Bytes(structure: Any) -> int:

@@ -1,6 +1,7 @@
 """Compares a model with and without rewrites, on one batch."""
 
 import dataclasses
+import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -13,11 +14,12 @@ from lingo.model import stages
 from lingo.rewrites import conversion
 from lingo.runtime.analysis import probe
 from lingo.runtime.parallel import devices, train_step
-from lingo.runtime.state import live_model
-from lingo.runtime.state.train_state import Tensors
+from lingo.runtime.state import live_model, loss_scale, sizes
+from lingo.runtime.state.train_state import Tensors, TrainState
 
 _NOISE = 0.02
 _GRADIENT_FACTOR = 10  # Gradients gather the rounding of both passes.
+_SPLIT = 1e-4  # What adding up micro-batches may change.
 _ROUNDING = 1e-3  # A tolerance above this is for low precision.
 
 
@@ -67,14 +69,23 @@ def Verify(
   batch: NestedMap,
   given: Sequence[config.Params] = (),
   repeats: int = 5,
+  parts: int = 1,
 ) -> Report:
-  """Tests the rewrites of `stage`, but for those `given`, which both sides have."""
+  """Tests the rewrites of `stage`, but for those `given`, which both sides have.
+
+  Args:
+    stage: The model with all its rewrites.
+    batch: What both sides run on.
+    given: The rewrites that are not tested.
+    repeats: How many steps are timed. With 0, no cost is measured and no optimizer made.
+    parts: Into how many micro-batches the rewritten side splits the batch.
+  """
   task = stage.task.Copy()
   task.rewrites = [p for p in task.rewrites if p in given]
   plain = live_model.LiveModel(dataclasses.replace(stage, task=task))
   model = live_model.LiveModel(stage)
   tested = [r for r in building.BuildOf(model.task).rewrites if r.params not in given]
-  if not tested:
+  if not tested and parts == 1:
     raise errors.ConfigError(
       'There is no rewrite to verify. Give one, such as --recompute=SELECTOR.'
     )
@@ -82,10 +93,8 @@ def Verify(
   with tf.GradientTape(persistent=True) as tape:
     tape.watch([x for x in values.values() if x.dtype.is_floating])
     converted = conversion.ConvertValues(model.task, tested, values)
-  outputs, grads, before = _Measure(probe.Loaded(plain, values), batch, repeats)
-  new_outputs, new_grads, after = _Measure(
-    probe.Loaded(model, converted), batch, repeats
-  )
+  outputs, grads, before = _Measure(plain, values, batch, repeats, 1)
+  new_outputs, new_grads, after = _Measure(model, converted, batch, repeats, parts)
 
   expected, found = {}, {}
   for name, new in new_grads.items():
@@ -101,13 +110,16 @@ def Verify(
         expected[prefix + path] = grads[name].get(path, tf.zeros_like(x))
         found[prefix + path] = tf.zeros_like(x) if back[path] is None else back[path]
 
-  tolerances = [r.Tolerance() for r in tested]
+  tolerances = [r.Tolerance() for r in tested] + [_SPLIT] * (parts > 1)
   allowed = None if None in tolerances else max(t or 0.0 for t in tolerances)
   # Low precision promises only the loss: an accuracy, say, moves in jumps.
   is_rounded = allowed is not None and allowed > _ROUNDING
   judged = (
     [x.loss_name for x in plain.LearnersOf(batch)] if is_rounded else outputs.keys()
   )
+  if parts > 1:  # Parts have no outputs for each example of the whole.
+    judged = [x.loss_name for x in plain.LearnersOf(batch)]
+    outputs = {name: outputs[name] for name in judged}
   return Report(
     list(dict.fromkeys(path for r in tested for path in r.Touched(model.task))),
     _Compare(outputs, new_outputs, judged, allowed, floor=1e-4),
@@ -129,14 +141,24 @@ def _NoisyWeights(model: live_model.LiveModel) -> Tensors:
 
 
 def _Measure(
-  model: live_model.LiveModel, batch: NestedMap, repeats: int
+  model: live_model.LiveModel,
+  values: Tensors,
+  batch: NestedMap,
+  repeats: int,
+  parts: int,
 ) -> tuple[Tensors, dict[str, Tensors], Cost]:
+  size = sum(weight.size for weight in model.weights.values())
+  if not repeats:
+    scale = loss_scale.InitialState() if sizes.StateSpecs(model).loss_scale else {}
+    cast = {k: tf.cast(values[k], w.dtype) for k, w in model.weights.items()}
+    model.variables = TrainState(cast, {}, {}, scale)
+    return *probe.Pass(model, batch, True, parts).Results(), Cost(size, None, math.nan)
+  probe.Loaded(model, values)
   start, step = model.Snapshot(), train_step.TrainStep(model)
   seconds = probe.StepSeconds(step, batch, repeats)  # It also finds if XLA works.
   model.Commit(start)
-  one_pass = probe.Pass(model, batch, step.xla)
+  one_pass = probe.Pass(model, batch, step.xla, parts)
   outputs, grads = one_pass.Results()
-  size = sum(weight.size for weight in model.weights.values())
   return outputs, grads, Cost(size, one_pass.Memory(), seconds)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import itertools
 import pathlib
 import shutil
 import subprocess
@@ -47,14 +48,28 @@ class Code:
     paths = (saved.paths if saved else {}) | found
     return cls(paths, _Read(paths))
 
-  def Diff(self, new: 'Code', labels: tuple[str, str] = ('saved', 'now')) -> str:
-    """Returns a unified diff of the files that both have; nothing if they are the same."""
+  def Diff(
+    self, new: 'Code', labels: tuple[str, str] = ('saved', 'now'), lone: bool = False
+  ) -> str:
+    """Returns a unified diff of the files that both have; nothing if they are the same.
+
+    With `lone`, it has the others too, paired in order, since they may have been renamed.
+    """
+    pairs = [(name, name) for name in sorted(self.texts.keys() & new.texts.keys())]
+    if lone:
+      ours, theirs = self.texts.keys(), new.texts.keys()
+      pairs += itertools.zip_longest(
+        sorted(ours - theirs), sorted(theirs - ours), fillvalue=''
+      )
     lines: list[str] = []
-    for name in sorted(self.texts.keys() & new.texts.keys()):
-      a, b = (x.texts[name].decode(errors='replace').splitlines() for x in (self, new))
-      first, second = (f'{label}/{name}' for label in labels)
-      lines += difflib.unified_diff(a, b, first, second, lineterm='')
+    for first, second in pairs:
+      a, b = self._Lines(first), new._Lines(second)
+      names = f'{labels[0]}/{first}', f'{labels[1]}/{second}'
+      lines += difflib.unified_diff(a, b, *names, lineterm='')
     return '\n'.join(lines)
+
+  def _Lines(self, name: str) -> list[str]:
+    return self.texts.get(name, b'').decode(errors='replace').splitlines()
 
   def Write(self, directory: run_directory.RunDirectory) -> dict[str, Any]:
     """Makes the copy, and returns the `code` of run.json. A lost file's copy stays."""
