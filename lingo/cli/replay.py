@@ -92,8 +92,9 @@ def _Lines(
   from lingo.runtime import tables
 
   usual, examples = report['ordinary'], report['examples']
-  yield f'Step {report["step"]} has a loss of {_Number(report["loss"])}. ' + (
-    f'Step {usual["step"]}, an ordinary one, has {_Number(usual["loss"])}.'
+  yield f'Step {report["step"]}: {_Headline(report)}.'
+  yield (
+    f'Step {usual["step"]}, an ordinary one: {_Headline(usual)}.'
     if usual
     else 'No ordinary step is near it.'
   )
@@ -135,6 +136,11 @@ def _Lines(
     first = '' if parent else ' replay with --out=BEFORE, and then'
     yield f'\nTo train without the examples that stand out (*),{first} run:'
     yield f'  {reruns.Printable(command, len(command))} --logdir=NEW'
+
+
+def _Headline(step: dict[str, Any]) -> str:
+  norm = step['metrics'].get('grad_norm/all')
+  return f'loss {_Number(step["loss"])}, gradient norm {_Number(norm)}'
 
 
 def _Change(layer: dict[str, Any]) -> float:

@@ -127,13 +127,13 @@ def _Fit(args: argparse.Namespace, experiment: Any, stage: Any) -> None:
     rows.append(
       (tables.Bytes(x.bytes + found.reserve), ms, shlex.join(x.flags) or '(none)')
     )
+  print(tables.Table(rows), end='')
   print(
-    f'{tables.Table(rows)}Memory is an estimate, of which {tables.Bytes(found.reserve)} is the reserve.'
+    f'Memory is an estimate, of which {tables.Bytes(found.reserve)} is the reserve.'
   )
   if gaps:
     print(
-      'The model is the same: its outputs differ by {outputs:.1g}, and its gradients by {gradients:.1g}.'.format(
-        **gaps
-      )
+      f'Verified: the outputs differ by {gaps["outputs"]:.1g} of their size, and the '
+      f'gradients by {gaps["gradients"]:.1g}.'
     )
   print(f'The fastest that fits: {shlex.join(words)}')

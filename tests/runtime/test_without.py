@@ -37,7 +37,7 @@ def test_a_branch_does_not_depend_on_the_lines_that_it_is_without(tmp_path, cli)
   first, log = Weights(
     'first', parent, '--without=train.en:2-4', '--without=train.de:7'
   )
-  assert 'from 4 lines' in log
+  assert 'lines 4,' in log
   lines = (tmp_path / 'train.de').read_text().splitlines()
   for i in 1, 2, 3, 6:
     lines[i] = ' '.join(reversed(lines[i].split()))

@@ -3,7 +3,8 @@
 import collections
 import functools
 import math
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,12 @@ from lingo.data import base_input, contents, exclusion, summary
 from lingo.runtime.analysis import rerun
 from lingo.runtime.state import live_model
 from lingo.runtime.step import batches, diagnosis, gradients, microbatches
+
+
+# For each model in training, its plain form, and that one's loss on a row.
+_PLAIN: MutableMapping[Any, tuple[live_model.LiveModel, batches.PerShape]] = (
+  weakref.WeakKeyDictionary()
+)
 
 
 class Sizes(NamedTuple):
@@ -33,7 +40,13 @@ class Dissection:
   def __init__(self, taken: rerun.Taken, parts: int | None = None) -> None:
     assert taken.before and taken.after
     self._taken, self._after = taken, taken.after.weights
-    self.model = taken.run.Build(taken.model.stage.Plain())
+    if taken.model not in _PLAIN:
+      model = taken.run.Build(taken.model.stage.Plain())
+      _PLAIN[taken.model] = (
+        model,
+        batches.PerShape(functools.partial(_RowLoss, model), False),
+      )
+    self.model, self._row_loss = _PLAIN[taken.model]
     self._state = taken.before.Map(tf.convert_to_tensor)
     self._step = tf.constant(taken.step - 1, tf.int64)
     self.batch = batches.Fixed(taken.delivery.batch)
@@ -107,30 +120,15 @@ class Dissection:
 
     Each runs alone in its row, with the masks and batch statistics that the step had.
     """
-    function, found = batches.PerShape(self._RowLoss, xla=False), []
+    found, weights = [], [self._state.weights[path] for path in self.model.weights]
     for batch, row, about in self._Alone():
       sums = next(x for span, x in self._sums.items() if row in span)
       inputs = NestedMap(batch=base_input.SliceRows(batch, row, row + 1), sums=sums)
-      inputs.update(row=np.int64(row), weights=list(self._state.weights.values()))
+      inputs.update(row=np.int64(row), step=self._step, weights=weights)
       with live_model.BlamingTheConfig():
-        loss, weight = map(float, function(inputs))
+        loss, weight = map(float, self._row_loss(inputs))
       found.append({'loss': loss if weight else None, 'weight': weight} | about)
     return sorted(found, key=_Badness, reverse=True)
-
-  def _RowLoss(self, inputs: NestedMap) -> tuple[tf.Tensor, tf.Tensor]:
-    theta = self.model.Theta(
-      dict(zip(self._state.weights, inputs.weights, strict=True))
-    )
-    sums = iter(inputs.sums)
-    metrics, _ = gradients.CallTask(
-      self.model.task,
-      theta,
-      self._step,
-      inputs.batch,
-      rows=context.Rows(inputs.row, 1),
-      all_sum=lambda own: next(sums, own),
-    )
-    return metrics[self.loss_name]
 
   def _Alone(self) -> Iterator[tuple[NestedMap, int, dict[str, Any]]]:
     """Yields a batch with a row that holds one example alone, that row, and the example."""
@@ -157,11 +155,31 @@ class Dissection:
         yield batch, item.row, _About(item.row, item.file, item.line, shown, texts)
 
 
+def _RowLoss(
+  model: live_model.LiveModel, inputs: NestedMap
+) -> tuple[tf.Tensor, tf.Tensor]:
+  theta, sums = (
+    model.Theta(dict(zip(model.weights, inputs.weights, strict=True))),
+    iter(inputs.sums),
+  )
+  metrics, _ = gradients.CallTask(
+    model.task,
+    theta,
+    inputs.step,
+    inputs.batch,
+    rows=context.Rows(inputs.row, 1),
+    all_sum=lambda own: next(sums, own),
+  )
+  return metrics[model.LearnersOf(inputs.batch)[0].loss_name]
+
+
 def _About(
   row: int, file: str | None, line: int | None, shown: dict[str, Any], texts: list[str]
 ) -> dict[str, Any]:
   strings = [shown[k].strip() for k in texts if isinstance(shown[k], str)]
-  text = ' | '.join(strings) or ', '.join(f'{k} {x}' for k, x in shown.items())
+  text = (
+    ' | '.join(strings) if strings else ', '.join(f'{k} {x}' for k, x in shown.items())
+  )
   return {'file': file, 'line': line, 'row': row, 'text': text, 'features': shown}
 
 

@@ -60,9 +60,9 @@ class Lineage:
       return None
     beside = self.directory.path.with_name(path.rstrip('/').rpartition('/')[2])
     for found in map(run_directory.RunDirectory, (path, beside)):
-      if found.exists and found.path != self.directory.path:
-        if found.ReadInfo().id == self.info.parent.get('id'):
-          return Lineage(found.path)
+      is_other = found.exists and found.path != self.directory.path
+      if is_other and found.ReadInfo().id == self.info.parent.get('id'):
+        return Lineage(found.path)
     return None
 
   def Has(self, step: int) -> bool:

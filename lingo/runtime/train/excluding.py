@@ -44,7 +44,7 @@ class Excluding(Onlooker):
     steps = f'steps {self._first_step} to {training.step}'
     if self._count:
       _log.info(
-        f'Left out of {steps}: {self._count:,} examples, from {len(self._lines):,} lines.'
+        f'Left out of {steps}: lines {len(self._lines):,}, examples {self._count:,}.'
       )
     elif training.step >= self._first_step:
       _log.warning(f'No batch of {steps} had a line of task.train.without.')
