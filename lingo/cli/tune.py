@@ -1,6 +1,7 @@
 """Times the execution plans on this machine, and prints the flags for the fastest."""
 
 import argparse
+import functools
 import json
 import re
 import shlex
@@ -24,7 +25,7 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
     '--reserve',
     type=_Size,
     metavar='SIZE',
-    help="the part of --memory that is not the model's; default: what this process holds, "
+    help="the part of --memory that is not the model's; default: what a process takes, "
     'or 0 on a GPU',
   )
   flags.AddJson(parser)
@@ -50,7 +51,7 @@ def Run(args: argparse.Namespace) -> None:
   experiment, assets = flags.OpenConfig(args)
   stage = stages.ResolveStages(experiment)[-1]
   if args.memory is not None:
-    return probe.WithAssets(assets, lambda: _Fit(args, experiment, stage))
+    return probe.WithAssets(assets, lambda: _Fit(args, stage))
   if args.reserve is not None:
     raise errors.ConfigError('--reserve goes with --memory.')
 
@@ -72,64 +73,43 @@ def Run(args: argparse.Namespace) -> None:
   print(f'{tables.Table(rows)}\nThe fastest: {best}')
 
 
-def _Fit(args: argparse.Namespace, experiment: Any, stage: Any) -> None:
-  from lingo import machine
+def _Fit(args: argparse.Namespace, stage: Any) -> None:
   from lingo.runtime import tables
-  from lingo.runtime.analysis import fitting
-  from lingo.runtime.parallel import devices
+  from lingo.runtime.analysis import fitting, footprint
 
-  if args.memory > machine.MemoryBytes() and not devices.GpuCount():
-    raise errors.ConfigError(
-      f'This process can have only {tables.Bytes(machine.MemoryBytes())}, so it cannot time '
-      f'a plan of {tables.Bytes(args.memory)}. Run it where that much is available.'
-    )
-  p, own = experiment.task.eval, stage.task.train.plan
-  evaluates = bool(p.interval_steps) and any(
-    x.lower() in experiment.datasets for x in p.datasets
-  )
-  samples = fitting.LargestBatches(stage, is_real=flags.HasData(args))
-  found = fitting.Search(stage, samples, args.memory, args.reserve, evaluates).Run(
-    args.steps
-  )
-  best, report = found.plans[0], found.report
+  own = stage.task.train.plan
+  bench = footprint.Bench(functools.partial(flags.OpenConfig, args))
+  search = fitting.Search(bench, flags.HasData(args), args.memory, args.reserve)
+  trials, report = search.Run(args.steps)
+  best = trials[0].plan
   words = best.flags + ['--microbatches=1'] * (
     own.microbatches > best.microbatches == 1
   )
   words += ['--lanes=1'] * (own.lanes > 1)
   words += ['--set', 'task.train.plan.xla=True'] * (own.xla is not True)
-  plans = [
-    {
-      'flags': shlex.join(x.flags),
-      'bytes': x.bytes + found.reserve,
-      'ms': x.seconds and round(1000 * x.seconds, 2),
-    }
-    for x in found.plans
-  ]
   gaps = report and {
     'outputs': report.outputs.relative,
     'gradients': report.gradients.relative,
   }
   if args.json:
-    print(
-      json.dumps(
-        {
-          'flags': shlex.join(words),
-          'reserve': found.reserve,
-          'verified': gaps,
-          'plans': plans,
-        }
-      )
-    )
+    plans = [
+      {
+        'flags': shlex.join(x.plan.flags),
+        'bytes': x.bytes,
+        'ms': x.seconds and round(1000 * x.seconds, 2),
+      }
+      for x in trials
+    ]
+    found = {'flags': shlex.join(words), 'reserve': search.reserve, 'verified': gaps}
+    print(json.dumps(found | {'plans': plans}))
     return
   rows: list[Any] = [('memory', 'ms a step', 'flags')]
-  for x in found.plans:
+  for x in trials:
     ms = f'{1000 * x.seconds:.1f}' if x.seconds else 'too large'
-    rows.append(
-      (tables.Bytes(x.bytes + found.reserve), ms, shlex.join(x.flags) or '(none)')
-    )
+    rows.append((tables.Bytes(x.bytes), ms, shlex.join(x.plan.flags) or '(none)'))
   print(tables.Table(rows), end='')
   print(
-    f'Memory is an estimate, of which {tables.Bytes(found.reserve)} is the reserve.'
+    f'Memory is an estimate, of which {tables.Bytes(search.reserve)} is the reserve.'
   )
   if gaps:
     print(

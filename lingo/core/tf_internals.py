@@ -14,6 +14,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.compiler.xla.service import hlo_pb2
+from tensorflow.python.eager import context as eager_context
 from tensorflow.python.eager.polymorphic_function import tracing_compilation
 from tensorflow.python.framework import config, kernels, tensor_util
 from tensorflow.python.ops import script_ops
@@ -103,6 +104,12 @@ def Kernels(op_type: str, device: str) -> list[Any]:
   _RegisterXlaKernels()
   found = kernels.get_registered_kernels_for_op(op_type).kernel
   return [kernel for kernel in found if kernel.device_type == device]
+
+
+def HasStarted() -> bool:
+  """Whether TensorFlow has looked for devices, or run an op."""
+  found = eager_context.context_safe()
+  return bool(found and (found._physical_devices or found._initialized))
 
 
 def CompiledBuffers(function: Any, *args: Any) -> Sequence[Any]:

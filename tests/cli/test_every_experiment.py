@@ -63,6 +63,9 @@ def test_every_command_runs(name, tmp_path, cli):
     ('export', logdir, f'--out={export}'),
     ('diff', run, name),
     ('compare', run),
+    ('report', run, f'--out={tmp_path}/report.html'),
+    ('bisect', run, run),
+    *[('replay', logdir, '--step=2'), ('audit', logdir)] * (name == 'image.fashion_mnist.ConvNet'),
     *[('verify', logdir, '--precision=bf16-o1', '--steps=1', '--json')] * is_first,
     *[('compile', logdir, '--mesh=data:2', '--json')] * (is_first and key != 'asr'),
     *[('tune', logdir, '--steps=1', '--json')]
@@ -77,7 +80,7 @@ def test_every_command_runs(name, tmp_path, cli):
   ]
   assert answers[0] == answers[1] and answers[0][0] == 0
   tried = {command[0] for command in commands} | {'predict', 'decode', 'verify', 'tune'}
-  tried.add('compile')
+  tried |= {'compile', 'replay', 'audit'}
   assert tried | _ELSEWHERE == set(main.COMMANDS)
 
 

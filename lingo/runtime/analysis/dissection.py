@@ -16,7 +16,6 @@ from lingo.runtime.analysis import rerun
 from lingo.runtime.state import live_model
 from lingo.runtime.step import batches, diagnosis, gradients, microbatches
 
-
 # For each model in training, its plain form, and that one's loss on a row.
 _PLAIN: MutableMapping[Any, tuple[live_model.LiveModel, batches.PerShape]] = (
   weakref.WeakKeyDictionary()

@@ -149,7 +149,7 @@ def test_corrupted_pairs_of_multi30k_rank_first_and_are_removed(
     if (
       name == 'train.de'
     ):  # Short ones, which training does not drop once they are garbled.
-      short = [number for number, line in enumerate(lines, 1) if len(line) < 45]
+      short = [number for number, line in enumerate(lines, 1) if len(line) < 42]
       for number in (corrupted := short[:: len(short) // 20][:20]):
         lines[number - 1] = lines[number - 1][::-1]
     (tmp_path / name).write_text('\n'.join(lines) + '\n')
@@ -171,7 +171,6 @@ def test_corrupted_pairs_of_multi30k_rank_first_and_are_removed(
       ) - ranked:
         examples = replay.Step(again, step)['examples']
         assert {x['line'] for x in examples[: len(planted)]} == planted
-        print([(round(x['loss'], 2), x['line'] in planted) for x in examples[:3]])
         ranked |= planted
   assert ranked == set(corrupted) and not again.caveats
 
