@@ -65,7 +65,8 @@ def test_every_command_runs(name, tmp_path, cli):
     ('compare', run),
     ('report', run, f'--out={tmp_path}/report.html'),
     ('bisect', run, run),
-    *[('replay', logdir, '--step=2'), ('audit', logdir)] * (name == 'image.fashion_mnist.ConvNet'),
+    *[('replay', logdir, '--step=2'), ('audit', logdir)]
+    * (name == 'image.fashion_mnist.ConvNet'),
     *[('verify', logdir, '--precision=bf16-o1', '--steps=1', '--json')] * is_first,
     *[('compile', logdir, '--mesh=data:2', '--json')] * (is_first and key != 'asr'),
     *[('tune', logdir, '--steps=1', '--json')]

@@ -51,7 +51,11 @@ def test_a_model_that_fails_under_a_cap_trains_with_the_flags(tmp_path):
   own = re.search(r'process itself takes ([\d.]+) GiB', refused.stderr)[1]
   cap = int((float(own) + 0.4) * 2**30)  # An activation of the whole batch is 1 GiB.
   failed = _Limited(cap, 'train', *model, f'--logdir={tmp_path}/a')
-  assert failed.returncode and 'Running on' in failed.stderr and 'step 1/' not in failed.stderr
+  assert (
+    failed.returncode
+    and 'Running on' in failed.stderr
+    and 'step 1/' not in failed.stderr
+  )
 
   tuned = _Limited(cap, 'tune', *model, f'--memory={cap}B', '--steps=1', '--json')
   assert tuned.returncode == 0 and 'out of memory' not in tuned.stderr, tuned.stderr

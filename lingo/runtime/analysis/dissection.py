@@ -134,8 +134,8 @@ class Dissection:
     delivery = self._taken.delivery
     if not (delivery.contents and exclusion.CanRebuild(delivery)):
       for row in range(base_input.NumRows(self.batch)):
-        items = base_input.SliceRows(self.batch, row, row + 1).FlattenItems()
-        shown = {k: summary.Summarize(x[0] if np.ndim(x) else x) for k, x in items}
+        pairs = base_input.SliceRows(self.batch, row, row + 1).FlattenItems()
+        shown = {k: summary.Summarize(x[0] if np.ndim(x) else x) for k, x in pairs}
         yield self.batch, row, _About(row, None, None, shown, list(shown))
       return
     made_of, places = delivery.contents, collections.Counter[int]()

@@ -70,6 +70,8 @@ class Search:
       try:
         trials.append(self._FewestParts(plan))
       except errors.ConfigError as e:
+        if not plan.rewrites:
+          raise
         _log.info(f'Leaving out {plan}. {e}')
     trials = [self._Timed(x, steps) if self._Fits(x) else x for x in trials]
     trials.sort(key=lambda x: (x.seconds or math.inf, x.bytes))
@@ -157,9 +159,7 @@ class Search:
     while (length := footprint.Length(batch)) > 1:
       if self._Need(1, self._Temporaries(Plan(), batch)) <= self._budget:
         break
-      batch = batch.Transform(
-        lambda x, n=length: x[:, : n // 2] if x.shape[1:2] == (n,) else x
-      )
+      batch = batch.Transform(functools.partial(_Halved, length))
     return batch
 
   def _Verify(self, plan: Plan) -> verification.Report:
@@ -178,3 +178,7 @@ class Search:
     seen = self._bench.used + self._model.state if self._is_whole_process else 0
     trial = Trial(trial.plan, max(trial.bytes, seen), seconds)
     return trial if self._Fits(trial) else dataclasses.replace(trial, seconds=None)
+
+
+def _Halved(length: int, x: Any) -> Any:
+  return x[:, : length // 2] if x.shape[1:2] == (length,) else x

@@ -200,9 +200,9 @@ def Temporaries(
       tf_internals.CompiledBuffers(function, *tf.nest.flatten(like))
     )
   except ValueError as e:
+    cause = tf_internals.LoweringRefusal(e).partition(' (')[0]
     raise errors.ConfigError(
-      'XLA cannot compile this model, so its memory is not known before it runs '
-      f'({tf_internals.LoweringRefusal(e)}).'
+      f'XLA cannot compile this model ({cause}), so its memory is not known before it runs.'
     ) from None
 
 

@@ -60,7 +60,8 @@ def Chart(title: str, lines: Sequence[Line]) -> Element:
   low, high = scale(min(values)), scale(max(values))
   pad = (high - low) / 20 or abs(high) / 20 or 1
   low, high = low - pad, high + pad
-  steps = [x[0] for line in lines for x in (*line.points, *line.marks)]
+  steps = [x[0] for line in lines for x in line.points]
+  steps += [x[0] for line in lines for x in line.marks]
   last = max(1, *steps)
 
   def X(step: float) -> float:

@@ -179,7 +179,7 @@ def Html(runs: Sequence[Facts]) -> str:
   body += [Tag('h2', 'Sample outputs')] * bool(samples)
   for name, folder, outputs in samples:
     head = list(dict.fromkeys(key for x in outputs for key in x))
-    rows = [[x.get(key) for key in head] for x in outputs]
+    rows = [[x.get(key, '') for key in head] for x in outputs]
     body += [Tag('h3', name, f' {folder}'), page.Table(head, rows)]
   return (
     '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'

@@ -246,7 +246,7 @@ class Rerun(contextlib.ExitStack):
       )
 
   def _NoteData(self, span: lineage_lib.Span, run: Run) -> bool:
-    changed = []
+    changed: list[str] = []
     for stage in run.stages:
       name = f'train (stage {stage.index})' if stage.index else 'train'
       was, source = span.info.data.get(name), run.TrainInput(stage)
