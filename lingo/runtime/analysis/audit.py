@@ -69,8 +69,8 @@ def Check(rerun: rerun_lib.Rerun, interval: Interval) -> Finding:
   origin = 'the initial weights' if start is None else f'checkpoint {start}'
   _log.info(f'Replaying from {origin} to step {stop}.')
   try:
-    saved = rerun.lineage.Open(stop).tensors
     rerun.Load(start, stop)
+    saved = rerun.lineage.Open(stop).tensors
     rerun.Advance(stop)
     replayed = rerun.position.ToCheckpoint().tensors
     if not stop:  # Initial weights may be saved without the state of training.

@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import secrets
+import statistics
 from typing import Any
 
 from lingo import errors, fs
@@ -159,11 +160,13 @@ class _Examiner:
       return []
     counted = [x for x in examples if x['loss'] is not None]
     finite = [x['loss'] for x in counted if math.isfinite(x['loss'])]
+    usual = statistics.median(x['weight'] for x in counted) if counted else 1
     for x in examples:
-      x['stands_out'] = x['loss'] is not None and (
-        not math.isfinite(x['loss'])
-        or spikes.Excess(x['loss'], finite, 0.02 * abs(x['loss'])) > _OUTLIER
-      )
+      x['stands_out'] = x['loss'] is not None and not math.isfinite(x['loss'])
+      if x['loss'] is not None and not x['stands_out']:
+        excess = spikes.Excess(x['loss'], finite, 0.02 * abs(x['loss']))
+        # A mean over few tokens varies more.
+        x['stands_out'] = excess * min(1, abs(x['weight'] / usual)) ** 0.5 > _OUTLIER
     if loss is not None and counted and len(finite) == len(counted):
       total = sum(x['weight'] for x in counted)
       mean = sum(x['loss'] * x['weight'] for x in counted) / total

@@ -95,6 +95,11 @@ class Rerun(contextlib.ExitStack):
     self._setups: dict[lineage_lib.Span, Setup] = {}
     self._span: lineage_lib.Span | None = None
     self._loop: loop.Loop | None = None
+    self._imports = self.enter_context(contextlib.ExitStack())
+    for was in (span.info.plan for span in self.lineage.spans):  # Before any op runs.
+      if not was.get('mesh'):
+        replicas = was.get('workers', 1) * was.get('replicas', 1)
+        devices.Reserve(max(replicas, was.get('stages', 1)))
 
   @property
   def position(self) -> Position:
@@ -104,7 +109,7 @@ class Rerun(contextlib.ExitStack):
   def Seek(self, step: int, stop: int) -> int:
     """Stands at `step` or before, on the way to `stop`; returns where."""
     saved = self.lineage.CheckpointAt(step)
-    self.SetupOf(stop)  # Of several versions of the user's code, this one is imported.
+    self.lineage.SpanOf(stop)
     if not (self._loop and (saved or 0) <= self.position.step <= step):
       self.Load(saved, stop)
     return self.position.step
@@ -112,6 +117,7 @@ class Rerun(contextlib.ExitStack):
   def Load(self, saved: int | None, stop: int) -> None:
     """Stands at a checkpoint, or at the initial weights, on the way to `stop`."""
     span = self.lineage.SpanOf(min((saved or 0) + 1, stop))
+    self._Setup(span)  # It chooses the devices, which reading a checkpoint starts.
     self._Load(span, None if saved is None else self.lineage.Open(saved))
 
   def Advance(
@@ -184,7 +190,8 @@ class Rerun(contextlib.ExitStack):
     elif saved:
       is_lost = not all(map(os.path.isfile, saved.paths.values()))
       if is_saved := self._saved_code or is_lost:
-        self.enter_context(_ImportingFrom(copy.code, info, saved))
+        self._imports.close()  # Another span may have had another version.
+        self._imports.enter_context(_ImportingFrom(copy.code, info, saved))
       if is_lost and not self._saved_code:
         _log.info("Some of your source files are gone, so this uses the run's copy.")
     copy.WriteInfo(info)
@@ -308,6 +315,9 @@ def _ImportingFrom(
     yield
   finally:
     sys.path.remove(str(folder))
+    for name, module in list(sys.modules.items()):
+      if str(getattr(module, '__dict__', {}).get('__file__')).startswith(f'{folder}/'):
+        del sys.modules[name]
 
 
 class _Observing(hook.Hook):

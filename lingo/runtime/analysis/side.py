@@ -18,6 +18,7 @@ from lingo.config import overrides
 from lingo.core import recording
 from lingo.data import tally
 from lingo.runtime.analysis import bits, dissection, rerun
+from lingo.runtime.parallel import devices
 from lingo.runtime.state import saved
 from lingo.runtime.step import batches
 
@@ -48,6 +49,7 @@ class Side:
     logger = logging.getLogger('lingo')
     logger.setLevel(logging.ERROR if is_quiet else logging.INFO)
     logger.handlers[0].addFilter(lambda record: record.levelno != logging.WARNING)
+    devices.Reserve(devices.LEAST_CPUS)  # `Try` may need them, when it is too late.
     self._rerun = rerun.Rerun(logdir, datadir=datadir, saved_code=True)
     atexit.register(self._rerun.close)
     self._peer = peer

@@ -2,6 +2,8 @@ import dataclasses
 import json
 import pathlib
 import shutil
+import subprocess
+import sys
 import tarfile
 
 import numpy as np
@@ -80,3 +82,11 @@ def test_a_release_s_run_is_replayed(tmp_path, cli):
   found = json.loads(cli('replay', *flags, '--step=2')[1])
   expected = json.loads((tmp_path / 'expected.json').read_text())['losses'][1]
   assert found['loss'] == pytest.approx(expected, 1e-4) and found['examples']
+
+
+@pytest.mark.slow
+def test_a_run_of_two_workers_is_audited_in_one_process(project):
+  project.Train('run', '--workers=2', '--max_steps=2')
+  command = [sys.executable, '-m', 'lingo', 'audit', '--logdir=run']
+  done = subprocess.run(command, capture_output=True, text=True)
+  assert done.returncode == 0 and 'had 2 workers' in done.stderr, done.stderr

@@ -87,9 +87,8 @@ def test_changed_code_is_shown_and_the_copy_still_runs(project):
   assert diff in project('train', '--logdir=run', '--max_steps=20')[1]
   project.code.unlink()
   project.layers.unlink()
-  for step in 10, 20:  # Each with the code that took it.
-    found, _ = project('audit', '--logdir=run', f'--step={step}', '--json')
-    assert found['ok'] and not found['caveats']
+  found, _ = project('audit', '--logdir=run', '--json')  # Each step with its own code.
+  assert found['ok'] and len(found['intervals']) == 2 and not found['caveats']
 
 
 def test_rows_run_alone_with_the_statistics_of_their_batch(tmp_path):
