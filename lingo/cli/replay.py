@@ -44,9 +44,7 @@ def Run(args: argparse.Namespace) -> None:
     raise errors.ConfigError('--out goes with --step.')
   with reruns.Open(args) as rerun:
     if args.step:
-      if args.out:
-        replay.SaveBefore(rerun, args.step, args.out)
-      reports = [result := replay.Step(rerun, args.step)]
+      reports = [result := replay.Step(rerun, args.step, args.out)]
     else:
       first, last = _Steps(args.spikes, rerun.lineage)
       found, reports = replay.Spikes(rerun, first, last, args.most)

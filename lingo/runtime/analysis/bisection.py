@@ -73,12 +73,12 @@ def Bisect(logdirs: Sequence[str], datadirs: Sequence[str | None]) -> Verdict:
   with _Pair.Started(logdirs, datadirs) as pair:
     marks = pair.Both('Race', start, stop)
     facts = pair.Both('Facts', step := marks[0].step)
-    is_true = not any(x['departure'] or x['has_other_data'] for x in facts)
+    is_true = not any(x['has_other_data'] for x in facts)
     if is_true and not marks[0].Agrees(marks[1]):
       verdict = _Differing(runs, facts, step, step - 1 if step else None)
       verdict.causes = _Causes(pair, runs, verdict, marks, facts)
       _FindTensor(pair, verdict, facts[0]['config'])
-    elif differs is None and is_true:
+    elif differs is None and is_true and not any(x['departure'] for x in facts):
       return Verdict(None, end, caveats=_Caveats(runs, facts))
     else:  # Only the runs' own files can be trusted.
       facts = pair.Both('Facts', stop)

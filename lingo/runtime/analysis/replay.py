@@ -23,7 +23,15 @@ _log = logging.getLogger(__name__)
 Report = dict[str, Any]
 
 
-def Step(rerun: rerun_lib.Rerun, step: int) -> Report:
+def Step(rerun: rerun_lib.Rerun, step: int, out: fs.PathLike | None = None) -> Report:
+  """`out` gets a branch that stands just before the step, for training to go on from."""
+  to = run_directory.RunDirectory(out) if out else None
+  if to and (
+    fs.IsOccupied(to.path) or to.path.is_relative_to(rerun.lineage.directory.path)
+  ):
+    raise errors.ConfigError(
+      f'{out} is not empty, or is in the run. Choose a new --out.'
+    )
   start = rerun.Seek(step - 1, step)
   _log.info(f'Replaying steps {start + 1} to {step}.')
   examiner = _Examiner(rerun, step)
@@ -34,6 +42,9 @@ def Step(rerun: rerun_lib.Rerun, step: int) -> Report:
       examiner.Examine(taken)
     return taken.step >= step and not examiner.waiting
 
+  if to:
+    rerun.Advance(step - 1, Observe, step - _NEARBY)
+    _SaveBranch(rerun, to)
   rerun.Advance(step, Observe, step - _NEARBY)
   if examiner.waiting:
     rerun.Advance(min(step + _NEARBY, rerun.lineage.last_step), Observe, step)
@@ -69,16 +80,9 @@ def _Largest(scores: dict[int, float], most: int) -> list[int]:
   return sorted(scores, key=lambda step: (-scores[step], step))[:most]
 
 
-def SaveBefore(rerun: rerun_lib.Rerun, step: int, out: fs.PathLike) -> None:
-  """Writes a branch that stands just before `step`, where the run may have no checkpoint."""
-  to, lineage = run_directory.RunDirectory(out), rerun.lineage
-  if fs.IsOccupied(to.path) or to.path.is_relative_to(lineage.directory.path):
-    raise errors.ConfigError(
-      f'{to.path} is not empty, or is in the run. Choose a new --out.'
-    )
-  rerun.Seek(step - 1, step)
-  rerun.Advance(step - 1)
-  span, run = lineage.SpanOf(step), rerun.SetupOf(step).run
+def _SaveBranch(rerun: rerun_lib.Rerun, to: run_directory.RunDirectory) -> None:
+  lineage, step = rerun.lineage, rerun.position.step + 1
+  span = lineage.SpanOf(step)
   info = dataclasses.replace(
     span.info,
     id=secrets.token_hex(8),
@@ -92,7 +96,7 @@ def SaveBefore(rerun: rerun_lib.Rerun, step: int, out: fs.PathLike) -> None:
   records = history.ReadRecords(lineage.directory.metrics)
   with fs.Publishing(to.path) as folder:
     draft = run_directory.RunDirectory(folder)
-    run.directory.CopyDescription(draft)
+    span.description.CopyDescription(draft)
     draft.WriteInfo(info)
     checkpoints.Add(draft.train, rerun.position.ToCheckpoint())
     lines = (json.dumps(r) + '\n' for r in records if r['step'] < step)

@@ -21,22 +21,24 @@ from lingo.runtime.analysis import bits, dissection, rerun
 from lingo.runtime.parallel import devices
 from lingo.runtime.state import saved
 from lingo.runtime.step import batches
+from lingo.runtime.storage import history
 
 _RECORDS_AT_ONCE = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Mark:
-  """Digests of a step's batch and of the state after it, with the step's losses."""
+  """Digests of a step's batch and of the state after it, with the step's metrics."""
 
   step: int
   batch: str
   state: str
-  losses: dict[str, str]
+  metrics: dict[str, float | None]
 
   def Agrees(self, other: 'Mark') -> bool:
     """Batches may differ in what the model does not read."""
-    return (self.state, self.losses) == (other.state, other.losses)
+    is_same = not rerun.DifferingMetrics(self.metrics, other.metrics)
+    return is_same and self.state == other.state
 
 
 class Side:
@@ -166,9 +168,9 @@ class Side:
 def _MarkOf(own: rerun.Rerun, taken: rerun.Taken) -> Mark:
   batch = dict(batches.Numeric(taken.delivery.batch).FlattenItems())
   tensors = own.position.ToCheckpoint().tensors
-  names = (x.loss_name for x in taken.model.learners)
-  losses = {name: repr(taken.metrics.get(name)) for name in names}
-  return Mark(taken.step, _Digests(batch), _Digests(tensors), losses)
+  return Mark(
+    taken.step, _Digests(batch), _Digests(tensors), history.Finite(taken.metrics)
+  )
 
 
 def _InitialMark(own: rerun.Rerun) -> Mark:

@@ -91,6 +91,7 @@ def test_changed_code_is_shown_and_the_copy_still_runs(project):
   assert found['ok'] and len(found['intervals']) == 2 and not found['caveats']
 
 
+@pytest.mark.slow
 def test_rows_run_alone_with_the_statistics_of_their_batch(tmp_path):
   toys.Trained(tmp_path, {'task.train.max_steps': 2}, parallel_toys.NormedLine)
   with rerun.Rerun(tmp_path) as again:
