@@ -28,8 +28,8 @@ def _Seconds(*args: object) -> float:
 
 def Main() -> None:
   parser = argparse.ArgumentParser(description=__doc__)
-  parser.add_argument('--steps', type=int, default=430)
-  parser.add_argument('--repeats', type=int, default=2)
+  parser.add_argument('--steps', type=int, default=230)
+  parser.add_argument('--repeats', type=int, default=1)
   args = parser.parse_args()
   with tempfile.TemporaryDirectory() as scratch:
     corpus.Write(folder := pathlib.Path(scratch))

@@ -58,7 +58,7 @@ def Chart(title: str, lines: Sequence[Line]) -> Element:
   is_log = min(values) > 0 and max(values) > 30 * min(values)
   scale = math.log10 if is_log else float
   low, high = scale(min(values)), scale(max(values))
-  pad = (high - low) / 20 or abs(high) / 20 or 1
+  pad = max((high - low) / 20, abs(high) / 200) or 1  # Ticks have four digits.
   low, high = low - pad, high + pad
   steps = [x[0] for line in lines for x in line.points]
   steps += [x[0] for line in lines for x in line.marks]

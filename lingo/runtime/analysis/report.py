@@ -33,6 +33,7 @@ figure { margin: 0; } figcaption { font-weight: 600; }
 summary { cursor: pointer; margin: 1em 0; }
 text { font-size: 11px; fill: currentColor; } circle { fill: currentColor; }
 polyline, line, .spike { fill: none; stroke: currentColor; stroke-width: 1.5; }
+.run0 polyline { stroke-width: 3; }
 .spike { pointer-events: all; } .grid { stroke: #8884; stroke-width: 1; }
 .stage { stroke-dasharray: 6 4; } .branch, .change { stroke-dasharray: 2 3; }
 .run0 { color: #2a78c2; } .run1 { color: #d9700f; } .run2, .added { color: #2c9a4b; }
@@ -219,7 +220,7 @@ def _Charts(runs: Sequence[Facts]) -> Any:
       for i, run in enumerate(runs)
       if (points := run.curves.get(dataset, {}).get(metric))
     ]
-    (main if is_main else rest).append(page.Chart(f'{dataset}: {metric}', lines[::-1]))
+    (main if is_main else rest).append(page.Chart(f'{dataset}: {metric}', lines))
   more = Tag('summary', f'{len(rest)} more metrics'), Tag('div', rest, class_='charts')
   return [
     Tag('h2', 'Curves'),
