@@ -315,8 +315,8 @@ def _ImportingFrom(
     yield
   finally:
     sys.path.remove(str(folder))
-    for name, module in list(sys.modules.items()):
-      if str(getattr(module, '__dict__', {}).get('__file__')).startswith(f'{folder}/'):
+    for name, loaded in list(sys.modules.items()):
+      if str(getattr(loaded, '__dict__', {}).get('__file__')).startswith(f'{folder}/'):
         del sys.modules[name]
 
 
