@@ -141,7 +141,7 @@ def _Scores(file: pathlib.Path) -> dict[str, str]:
     line.partition(': ') for line in file.read_text(errors='replace').splitlines()
   )
   step = file.stem.partition('-')[2].lstrip('0') or '0'
-  return {'step': step} | {name: value for name, _, value in pairs}
+  return {'step': step} | {k: x for k, _, x in pairs if not k.endswith('_signature')}
 
 
 def _Samples(file: pathlib.Path) -> list[dict[str, Any]]:
