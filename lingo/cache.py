@@ -17,7 +17,7 @@ _STEPS = 'compiled'
 def Root() -> pathlib.Path:
   home = os.environ.get('XDG_CACHE_HOME') or '~/.cache'
   root = os.environ.get('LINGO_CACHE') or os.path.join(home, 'lingo')
-  return pathlib.Path(root).expanduser().absolute()
+  return pathlib.Path(os.path.abspath(os.path.expanduser(root)))
 
 
 def KeepCompiledSteps() -> None:

@@ -19,7 +19,7 @@ def LocalPath(path: PathLike, what: str) -> pathlib.Path:
   text = os.fspath(path)
   if not text or '://' in text:
     raise errors.ConfigError(
-      f'{what} must be a local path, not {text!r}. Mount remote storage as a folder.'
+      f'{what} must be a local path, not {"a URL" if text else "empty"}.'
     )
   return pathlib.Path(os.path.abspath(os.path.expanduser(text)))
 
@@ -84,6 +84,14 @@ def _Replace(final: pathlib.Path, draft: pathlib.Path) -> None:
   elif final.is_dir() and draft.is_dir():  # No call swaps two folders.
     final.rename(f'{draft}.replaced')
   draft.replace(final)
+
+
+def Link(file: PathLike, to: PathLike) -> None:
+  """Makes a hard link or, where the disk has none, a copy."""
+  try:
+    os.link(file, to)
+  except OSError:
+    shutil.copyfile(file, to)
 
 
 def WriteText(path: PathLike, text: str) -> None:

@@ -9,7 +9,7 @@ import pathlib
 import re
 from typing import Any
 
-from lingo import errors
+from lingo import errors, stores
 
 _NAME = re.compile(r'\w[\w.-]*(/\w[\w.-]*)?(@\w[\w.-]*(/\w[\w.-]*)*)?')
 _LOG_IN = 'run `hf auth login`, or put a token in HF_TOKEN'
@@ -29,6 +29,8 @@ def Revisions() -> dict[str, str]:
 
 def Folder(source: str) -> pathlib.Path | None:
   """Returns the folder that `source` names, or None if it is a name on the hub."""
+  if stores.IsUrl(source):
+    return _Fetched(stores.Absolute(source))
   path = pathlib.Path(os.path.abspath(os.path.expanduser(source)))
   if source and os.path.isdir(path):
     return path
@@ -39,6 +41,16 @@ def Folder(source: str) -> pathlib.Path | None:
       'the Hugging Face hub, such as distilbert/distilgpt2 or distilbert/distilgpt2@main.'
     )
   return None
+
+
+@functools.cache
+def _Fetched(url: str) -> pathlib.Path:
+  names = stores.Children(url)
+  if not {'config.json', 'adapter_config.json', 'tokenizer.json'} & names.keys():
+    raise errors.DataError(f'{url} has no config.json.')
+  if stores.UNFINISHED in names:
+    raise errors.DataError(f'The upload to {url} has not finished. Export again.')
+  return stores.Fetched(url)
 
 
 def FindFile(source: str, *names: str) -> pathlib.Path | None:

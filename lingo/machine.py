@@ -4,9 +4,13 @@ import contextlib
 import math
 import os
 import pathlib
+import re
 import resource
 from collections.abc import Iterator
 
+from lingo import errors
+
+_UNITS = 'B', 'KiB', 'MiB', 'GiB', 'TiB'
 _OWN_CGROUPS, _CGROUPS = '/proc/self/cgroup', '/sys/fs/cgroup'
 
 
@@ -65,3 +69,16 @@ def _Limits(controller: str, v1_files: list[str], v2_file: str) -> Iterator[list
         ]
         if numbers[0] > 0:
           yield numbers
+
+
+def ShowBytes(count: float) -> str:
+  power = min(max(0, (int(count).bit_length() - 1) // 10), len(_UNITS) - 1)
+  return f'{count / 1024**power:.{1 if power else 0}f} {_UNITS[power]}'
+
+
+def ParseBytes(text: str, what: str) -> int:
+  """`4GiB` and `4G` are powers of 1,024, and `4GB` of 1,000."""
+  if not (found := re.fullmatch(r'(\d*\.?\d+) ?([kmgt]?)(i?b?)', text.strip().lower())):
+    raise errors.ConfigError(f'{what} is a size such as 500MiB or 4GiB, not {text!r}.')
+  base = 1000 if found[3] == 'b' else 1024
+  return int(float(found[1]) * base ** ' kmgt'.index(found[2] or ' '))

@@ -2,8 +2,8 @@
 
 import argparse
 import json
-import os
 
+from lingo import stores
 from lingo.cli import flags
 from lingo.config import stored
 
@@ -20,7 +20,7 @@ def Run(args: argparse.Namespace) -> None:
   from lingo.runtime.storage import changes, run_directory
 
   def Settings(name: str) -> dict[str, str]:
-    if not os.path.isdir(name):
+    if not stores.IsFolder(name):
       return changes.Flatten(stored.ToJson(experiment.ResolveExperiment(name)))
     return changes.Flatten(run_directory.RunDirectory(name).ReadStoredConfig())
 

@@ -15,6 +15,11 @@ from lingo.config import overrides
 # Flags that stand for an override: the path, the type and the help of each.
 _SHORTHANDS: dict[str, tuple[str, type, str]] = {
   'max_steps': ('task.train.max_steps', int, 'the step at which training ends'),
+  'epochs': (
+    'task.train.epochs',
+    float,
+    'fit the run and its schedule to so many passes',
+  ),
   'seed': ('task.random_seed', int, 'seeds the weights, dropout and data order'),
   'microbatches': (
     'task.train.plan.microbatches',
@@ -68,7 +73,7 @@ def AddConfig(parser: argparse.ArgumentParser, shorthands: bool = True) -> None:
 def AddShorthands(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
   for name in names:
     path, kind, description = _SHORTHANDS[name]
-    value = 'N' if kind is int else 'AXIS:N,...'
+    value = 'AXIS:N,...' if kind is str else 'N'
     parser.add_argument(
       f'--{name}', type=kind, metavar=value, help=f'{description} ({path})'
     )

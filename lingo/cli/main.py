@@ -31,6 +31,8 @@ COMMANDS = (
   'compile',
   'golden',
   'data',
+  'prepare',
+  'cache',
   'sweep',
   'compare',
   'replay',

@@ -62,6 +62,6 @@ def Run(args: argparse.Namespace) -> None:
     )
     limits = gate.Limits(**{k: getattr(args, k) for k in _LIMITS})
     service = routes.Service(Load(args.checkpoint), name, bool(args.name), limits)
-    follower = directory and process.Follower(service, directory.train, Load)
+    follower = directory and process.Follower(service, directory, Load)
     with follower or contextlib.nullcontext():
       process.Serve(service, bound, key)

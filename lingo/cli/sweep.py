@@ -6,7 +6,7 @@ import os
 import shlex
 from typing import Any
 
-from lingo import errors
+from lingo import errors, stores
 from lingo.cli import compare, flags
 from lingo.config import overrides
 
@@ -37,7 +37,7 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
 def _TrainFlags(args: argparse.Namespace) -> list[str]:
   given = {k: v for k, v in vars(args).items() if k not in _OWN_FLAGS and v is not None}
   if 'datadir' in given:
-    given['datadir'] = os.path.abspath(given['datadir'])
+    given['datadir'] = stores.Absolute(given['datadir'])
   return [
     f'--{name}={value}'
     for name, values in given.items()

@@ -133,7 +133,7 @@ def _Chunks(
     width = 1 if seed is None else max(parallelism, 1)
     for start in range(0, len(groups), width):
       readers = [
-        formats.Read(part.file_type, g, part.options)
+        formats.Get(part.file_type).read(g, part.options)
         for g in groups[start : start + width]
       ]
       turns = itertools.chain.from_iterable(itertools.zip_longest(*readers))

@@ -6,7 +6,6 @@ import functools
 import glob
 import os
 import pathlib
-import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from lingo import errors
+from lingo import errors, fs
 from lingo.core import loading, tf_internals
 from lingo.core.nested_map import NestedMap
 
@@ -85,10 +84,7 @@ def AddToBundle(prefix: pathlib.Path, other: pathlib.Path) -> None:
   """Gives a bundle the tensors of another, by a hard link where the disk has those."""
   copy = prefix.with_name('other')
   for file in BundleFiles(other):
-    try:
-      os.link(file, copy.with_suffix(file.suffix))
-    except OSError:
-      shutil.copyfile(file, copy.with_suffix(file.suffix))
+    fs.Link(file, copy.with_suffix(file.suffix))
   MoveIntoBundle(prefix, [copy])
 
 

@@ -10,6 +10,7 @@ from lingo.data.file_sources import (
   SimpleDataSource,
   WithinBatchMixingDataSource,
 )
+from lingo.data.formats import RegisterFormat, TableEndings
 from lingo.data.lingvo_inputs import (
   BaseInputGeneratorFromFiles,
   BaseSequenceInputGenerator,
@@ -48,6 +49,7 @@ __all__ = [
   'PrefixedDataSourceWrapper',
   'Record',
   'RecordInput',
+  'RegisterFormat',
   'RowByRow',
   'SimpleDataSource',
   'SliceBatch',
@@ -57,5 +59,6 @@ __all__ = [
   'TFDatasetPrefetch',
   'TFDatasetSource',
   'TFDatasetTransform',
+  'TableEndings',
   'WithinBatchMixingDataSource',
 ]

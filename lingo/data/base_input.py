@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -49,6 +50,7 @@ class Delivery:
       segment by segment; or nothing, if the input cannot say.
     part: Set if `batch` has only some rows, as `TrainRows` allows.
     contents: In training, the examples of the whole batch, if the input can say.
+    epoch: How many passes over the data end with this batch, if the input can say.
   """
 
   batch: core.NestedMap
@@ -59,6 +61,7 @@ class Delivery:
   places: Callable[[], list[Place]] = list
   part: Part | None = None
   contents: contents_lib.Contents | None = None
+  epoch: float | None = None
 
 
 class Varying(np.ndarray):
@@ -212,6 +215,25 @@ class BaseInputGenerator(core.BaseLayer):
     """Raises DataError now for whatever would fail later. It needs the assets."""
     tally.Each(files.FileSet.Match, (p for feed in self._feeds for p in feed.parts))
 
+  def Prepare(self) -> list[str]:
+    """Converts all that training would leave for later, and returns its `Summary`."""
+    self.Check()
+    return self.Summary()
+
+  def StepsFor(self, epochs: float) -> int:
+    """Returns how many training steps make so many passes over the data."""
+    if not (size := self._StepsInEpoch()):
+      raise errors.ConfigError(
+        f'--epochs needs the length of an epoch, which this {type(self).__name__} does '
+        'not have: it takes turns among several sources or tasks, or lacks `num_samples` '
+        'or `batch_size`. Give --max_steps instead.'
+      )
+    return math.ceil(round(epochs * size, 6))
+
+  def _StepsInEpoch(self) -> float:
+    rows = getattr(self.params, 'batch_size', 0)
+    return self.params.num_samples / rows if rows and len(self._feeds) < 2 else 0
+
   def Summary(self) -> list[str]:
     """Returns lines on how the data was read, if that is known. Call `Check` first."""
     return []
@@ -219,7 +241,7 @@ class BaseInputGenerator(core.BaseLayer):
   def Fingerprint(self) -> dict[str, str]:
     """Returns a digest of each file, by its name relative to `datadir`."""
     parts = (part for feed in self._feeds for part in feed.parts)
-    return {name: digest for p in parts for name, digest in p.Digests().items()}
+    return {name: digest for p in parts for name, digest in p.Fingerprint().items()}
 
   @property
   def inexact_reason(self) -> str | None:
@@ -254,7 +276,8 @@ class BaseInputGenerator(core.BaseLayer):
       regex = (
         base_source.FeedAt(self._feeds, now).variable_filter if self._feeds else ''
       )
-      yield Delivery(batch, variable_filter=regex)
+      epoch = (now + 1) / size if (size := self._StepsInEpoch()) else None
+      yield Delivery(batch, variable_filter=regex, epoch=epoch)
 
   def TrainRows(
     self, step: int, state: Any, choose: Callable[[int], np.ndarray | None]

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from lingo import config, core, errors
-from lingo.data import cache, limits, order
 from lingo.data import features as features_lib
+from lingo.data import limits, order
+from lingo.data import tables as tables_lib
 
 _LEAST_WINDOW = 16384
 _MOST_CANDIDATE_BOUNDS = 1024
@@ -72,9 +73,16 @@ class Options:
     limits.Check(what, rows * length, limits.BATCH_TOKENS)
     return rows, length
 
-  def Batcher(self, tables: Sequence[cache.Table]) -> 'Batcher':
+  def Batcher(
+    self, tables: Sequence[tables_lib.Table], are_all: bool = True
+  ) -> 'Batcher':
+    """Unless the tables `are_all`, there is room for an example of any allowed length."""
     if self.token_budget and tables:
-      bounds = BestBounds(Histogram(tables), self.num_buckets)
+      counts = Histogram(tables)
+      if self.length and not are_all:
+        counts = np.pad(counts, (0, max(0, self.length + 1 - len(counts))))
+        counts[-1] += 1
+      bounds = BestBounds(counts, self.num_buckets)
       return BucketBatcher([self.Shape(bound) for bound in bounds])
     length = self.length or max(1, len(Histogram(tables)) - 1)
     return (PackBatcher if self.pack else Batcher)([self.Shape(length)])
@@ -171,7 +179,7 @@ class PackBatcher(Batcher):
     return [Plan(rows[i : i + num_rows], num_rows, length) for i in starts]
 
 
-def Histogram(tables: Sequence[cache.Table]) -> np.ndarray:
+def Histogram(tables: Sequence[tables_lib.Table]) -> np.ndarray:
   """Returns how many examples have each length, up to the longest."""
   total = np.zeros(1, np.int64)
   for table in tables:

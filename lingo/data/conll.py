@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from lingo import errors
-from lingo.data import files, tally
+from lingo.data import formats, tally
 from lingo.text import lines
 
 _CONLLU = 'id tokens lemmas upos xpos feats head deprel deps misc'.split()  # noqa: SIM905
 
 
-def Read(path: str, options: files.ReadOptions) -> Iterator[tuple[int, Any]]:
+def Read(path: str, options: formats.ReadOptions) -> Iterator[tuple[int, Any]]:
   """Yields each sentence as lists by column.
 
   CoNLL-U has its standard columns, with `tokens` for the words and `tags` for `upos`. In

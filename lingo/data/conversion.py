@@ -1,12 +1,10 @@
-"""Turns a set of files into a cached table of examples."""
+"""Turns records into examples, and says what those depend on."""
 
 import contextlib
 import hashlib
 import inspect
 import json
-import logging
 import marshal
-import os
 import pathlib
 import sys
 import types
@@ -14,12 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from lingo import errors
-from lingo.data import cache, examples, files, records, tally
 from lingo.data import features as features_lib
-
-_LARGE = 50 << 20  # Bytes that take long enough to deserve a notice.
-
-_log = logging.getLogger(__name__)
+from lingo.data import files, formats, records, tables, tally
 
 
 def _Imports(module: types.ModuleType, found: dict[Any, None]) -> dict[Any, None]:
@@ -54,8 +48,22 @@ def CodeDigest(*classes: type) -> str:
   return digest.hexdigest()
 
 
+def _ReaderDigest(reader: Any) -> str:
+  path = pathlib.Path(getattr(inspect.getmodule(reader), '__file__', None) or '')
+  code = path.read_bytes() if path.is_file() else marshal.dumps(reader.__code__, 2)
+  return hashlib.sha256(code).hexdigest()
+
+
+def Key(part: files.FileSet, *more: Any) -> str:
+  """Names what is made of these files. `more` must describe their content."""
+  typed = part.Typed()  # The names count too: a label may be the name of a folder.
+  readers = [formats.Get(name).users_reader for name in sorted({x for x, _ in typed})]
+  code = [_ReaderDigest(reader) for reader in readers if reader]
+  return Digest([repr(part.options), typed, code, *more])
+
+
 class Converter:
-  """Applies one input's conversion to any set of files, once.
+  """One input's conversion, for any set of files.
 
   Args:
     read: Gives the records of files.
@@ -71,7 +79,7 @@ class Converter:
     self,
     read: Callable[[files.FileSet], Iterable[records.Record]],
     convert: Callable[[records.Record], Iterable[features_lib.Example]],
-    features: cache.Features,
+    features: tables.Features,
     max_length: int | None,
     cut: bool,
     key: Any,
@@ -79,70 +87,63 @@ class Converter:
   ) -> None:
     self._tokenizer = tokenizer
     self._token_names = [k for k, f in features.items() if f.is_tokens and tokenizer]
-    self._read, self._convert, self._features = read, convert, features
+    self._read, self._convert, self.features = read, convert, features
     self._limits = {
       name: limit
       for name, f in features.items()
       if f.is_sequence and (limit := f.pad_to or max_length)
     }
     self._cut = cut and bool(self._limits)
-    self._key = [key, repr(features), self._limits, self._cut]
-    self._opened: dict[files.FileSet, examples.TableExamples] = {}
+    self.key = Digest([key, repr(features), self._limits, self._cut])
 
-  def Open(self, part: files.FileSet) -> examples.TableExamples:
-    if part not in self._opened:
-      self._opened[part] = self._Open(part)
-    return self._opened[part]
-
-  def _Open(self, part: files.FileSet) -> examples.TableExamples:
-    typed = part.Typed()
-    groups = [group for _, group in typed]
-    names = [group[0] for group in groups]
-    # The names count too: a label may be the name of a folder.
-    described = [self._key, repr(part.options), typed, part.Digests()]
-    key = hashlib.sha256(json.dumps(described).encode()).hexdigest()[:32]
-    table = cache.OpenTable(key, self._features, lambda c: self._Rows(part, names, c))
-    if not len(table):
-      cause = table.tally.Describe(blanks=False) or 'it is empty, or the share read is'
-      raise errors.DataError(
-        f'{",".join(map(part.Path, part.patterns))} gives no examples: {cause}.'
-      )
-    table.tally.Warn(part)
-    return examples.TableExamples(table, groups)
-
-  def _Rows(
-    self, part: files.FileSet, names: list[str], counted: tally.Tally
+  def Rows(
+    self, part: files.FileSet, counted: tally.Tally
   ) -> Iterator[tuple[features_lib.Example, int, int]]:
-    paths = filter(os.path.isfile, map(part.Path, names))
-    if sum(map(os.path.getsize, paths)) > _LARGE:
-      _log.info('Converting %s. This happens once.', part)
-    numbers = {name: i for i, name in enumerate(names)}
+    """Yields each example, with the number of its file and its line."""
+    numbers = {group[0]: i for i, group in enumerate(part.Match())}
+    keys, names, limits = self.features.keys(), self._token_names, self._limits
+    tokens: list[Any] = []  # They are counted many at a time.
     for record in self._read(part):
+      _, file, line, _ = record
       counted.records += 1
-      counted.where = record.file, record.line
+      counted.where = file, line
       try:
         for example in self._convert(record):
-          if fitted := self._Fitted(example):
-            yield fitted, numbers[record.file], record.line
+          if example.keys() != keys:
+            raise errors.ConfigError(
+              f'An example has the features {sorted(example)}, but _Features declares '
+              f'{sorted(keys)}.'
+            )
+          for name in names:
+            tokens.extend(example[name])
+          if not limits or (example := self._Fitted(example)):
+            yield example, numbers[file], line
       except errors.ConfigError:
         raise
       except ValueError as e:
-        tally.Fault(f'{part.Path(record.file)}:{record.line}: {e}')
+        tally.Fault(f'{part.Path(file)}:{line}: {e}')
       counted.where = ()
+      if len(tokens) > 1 << 14:
+        self._Count(tokens, counted)
+    self._Count(tokens, counted)
 
-  def _Fitted(self, example: features_lib.Example) -> features_lib.Example | None:
-    if example.keys() != self._features.keys():
-      raise errors.ConfigError(
-        f'An example has the features {sorted(example)}, but _Features declares '
-        f'{sorted(self._features)}.'
-      )
-    for name in self._token_names:
-      tally.Tokens(example[name], self._tokenizer)
+  def _Count(self, tokens: list[Any], counted: tally.Tally) -> None:
+    if tokens:
+      counted.tokens += len(tokens)
+      counted.unknown += tally.CountUnknown(tokens, self._tokenizer)
+      tokens.clear()
+
+  def _Fitted(self, example: features_lib.Example) -> features_lib.Example:
+    """Returns it within the limits, or empty."""
     if all(len(example[name]) <= n for name, n in self._limits.items()):
       return example
     limits = ', '.join(f'{name} {limit}' for name, limit in self._limits.items())
     if not self._cut:
       tally.Drop(f'too long for {limits}')
-      return None
+      return {}
     tally.Cut(f'too long for {limits}')
     return example | {k: example[k][:n] for k, n in self._limits.items()}
+
+
+def Digest(described: Any) -> str:
+  return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:32]

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from lingo import errors
-from lingo.data import files, tally
+from lingo.data import formats, tally
+from lingo.data.columns import Fold
 from lingo.text import lines
 
 _HEAD = 100  # Lines that are searched for the header.
@@ -31,13 +32,8 @@ class _Layout(NamedTuple):
   above: tuple[_Row, ...] = ()
 
 
-def Fold(name: str) -> str:
-  """Returns a column's name without its case, padding or style of spacing."""
-  return '_'.join(re.split(r'[\s_-]+', name.strip().strip('"').casefold()))
-
-
 def Read(
-  path: str, file_type: str, options: files.ReadOptions
+  path: str, file_type: str, options: formats.ReadOptions
 ) -> Iterator[tuple[int, dict[str, str]]]:
   """Yields rows keyed by `options.columns`, or else by every folded name."""
   csv.field_size_limit(max(csv.field_size_limit(), lines.MAX_RECORD_SIZE))
@@ -86,7 +82,7 @@ def Read(
     yield number, {column: cells[i] for column, i in places.items()}
 
 
-def _CountAbove(path: str, layout: _Layout, options: files.ReadOptions) -> None:
+def _CountAbove(path: str, layout: _Layout, options: formats.ReadOptions) -> None:
   """Counts the titles above a header, and refuses what may be rows."""
   width = sum(map(bool, layout.names))
   rows = [n for n, cells in layout.above if sum(map(bool, cells)) >= width]
@@ -163,7 +159,7 @@ def _SplitTabs(line: str) -> list[str]:
 
 
 def _FindLayout(
-  path: str, head: list[tuple[int, str]], file_type: str, options: files.ReadOptions
+  path: str, head: list[tuple[int, str]], file_type: str, options: formats.ReadOptions
 ) -> _Layout:
   wanted = [Fold(column) for column in options.columns]
   tables: dict[str, list[_Row]] = {}

@@ -7,8 +7,8 @@ from typing import Protocol
 import numpy as np
 
 from lingo import text
-from lingo.data import cache, order
 from lingo.data import features as features_lib
+from lingo.data import order, tables
 
 
 class Examples(Protocol):
@@ -36,10 +36,15 @@ def Lines(view: Examples, index: int, epoch: int) -> list[Line]:
 
 
 class TableExamples:
-  """The rows of a cached table, which was read from these `groups` of files."""
+  """The rows of a cached table, which was read from these `groups` of files.
 
-  def __init__(self, table: cache.Table, groups: list[tuple[str, ...]]) -> None:
-    self.table, self.groups = table, groups
+  So many `others` of their set are not among them.
+  """
+
+  def __init__(
+    self, table: tables.Table, groups: list[tuple[str, ...]], others: int = 0
+  ) -> None:
+    self.table, self.groups, self.others = table, groups, others
     self.names = [group[0] for group in groups]
 
   def __len__(self) -> int:
@@ -52,7 +57,7 @@ class TableExamples:
     return self.table.Lengths(indices)
 
   def Origin(self, index: int, epoch: int) -> str:
-    file, line = self.table.origins[index]
+    file, line = self.table.Origin(index)
     return f'{self.names[file]}:{line}'
 
 
@@ -74,37 +79,34 @@ class TokenWindows:
   ) -> None:
     self._rows, self._name, self._length = rows, name, length
     self._first_token, self._seed = first_token, seed
-    self._tokens = rows.table.values[name]
+    self._table, self._size = rows.table, rows.table.Size(name)
 
   def __len__(self) -> int:
-    return -(-len(self._tokens) // self._length)
+    return -(-self._size // self._length)
 
   def _Start(self, index: int, epoch: int) -> int:
     shift = 0 if self._seed is None else order.Key(self._seed, 'shift', epoch)
-    return (shift + index * self._length) % len(self._tokens)
+    return (shift + index * self._length) % self._size
 
   def Get(self, index: int, epoch: int) -> features_lib.Example:
     start = self._Start(index, epoch)
-    stop = start + self._length
+    name, stop = self._name, start + self._length
     if self._seed is not None:
-      return {self._name: self._tokens[np.arange(start - 1, stop) % len(self._tokens)]}
-    if start == 0:
-      return {self._name: np.insert(self._tokens[:stop], 0, self._first_token)}
-    return {self._name: self._tokens[start - 1 : stop]}
+      return {name: self._table.Slice(name, start - 1, stop)}
+    tokens = self._table.Slice(name, max(0, start - 1), min(stop, self._size))
+    return {name: tokens if start else np.insert(tokens, 0, self._first_token)}
 
   def Lengths(self, indices: np.ndarray, epochs: np.ndarray) -> np.ndarray:
     return np.full(len(indices), self._length + 1)
 
   def Origin(self, index: int, epoch: int) -> str:
-    offsets = self._rows.table.offsets[self._name]
-    row = np.searchsorted(offsets, self._Start(index, epoch), 'right') - 1
+    (row,) = self._table.RowsAt(self._name, np.array([self._Start(index, epoch)]))
     return self._rows.Origin(int(row), epoch)
 
   def Lines(self, index: int, epoch: int) -> list[Line]:
     """Returns the lines of the tokens to predict, in training."""
-    offsets = self._rows.table.offsets[self._name]
-    places = (self._Start(index, epoch) + np.arange(self._length)) % len(self._tokens)
-    rows = np.searchsorted(offsets, places, 'right') - 1
+    places = (self._Start(index, epoch) + np.arange(self._length)) % self._size
+    rows = self._table.RowsAt(self._name, places)
     edges = [0, *(np.flatnonzero(np.diff(rows)) + 1).tolist(), self._length]
     return [
       (self._rows.Origin(int(rows[start]), epoch), (start + 1, stop + 1))
@@ -121,7 +123,7 @@ class Resampled:
   def __init__(
     self,
     base: Examples,
-    features: cache.Features,
+    features: tables.Features,
     tokenizer: text.BaseTokenizer,
     longest: int,
     seed: int,
@@ -169,7 +171,7 @@ class Synthetic:
   """Random examples of one length. Integers other than tokens are 0 or 1."""
 
   def __init__(
-    self, features: cache.Features, length: int, vocab_size: int, seed: int
+    self, features: tables.Features, length: int, vocab_size: int, seed: int
   ) -> None:
     self._features, self._length = features, length
     self._vocab_size, self._seed = vocab_size, seed

@@ -5,9 +5,9 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from lingo import config, errors
+from lingo import config, errors, stores
 from lingo.config import params as params_lib
-from lingo.data import base_source, files
+from lingo.data import base_source, files, formats
 from lingo.data import patterns as patterns_lib
 from lingo.data.base_source import Feed, Turns
 
@@ -19,7 +19,7 @@ class _FileSource(base_source.DataSource):
     p.Define(
       'file_type',
       '',
-      f'One of {", ".join(patterns_lib.FILE_TYPES)}. If empty, each extension decides.',
+      f'One of {", ".join(formats.KNOWN)}. If empty, each extension decides.',
     )
     p.Define('encoding', 'utf-8', 'Of text that has no byte-order mark.')
     p.Define('columns', None, "Columns, keys or arrays to read. Default: the input's.")
@@ -45,6 +45,18 @@ class _FileSource(base_source.DataSource):
     )
     params_lib.Formerly(p, 'holdout_in_runs', True)
     p.Define(
+      'holdout_files',
+      0,
+      'If set, `holdout` takes its share from each of so many first files, and no other '
+      'file is read for it.',
+    )
+    p.Define(
+      'readers',
+      formats.UsersReaders(),
+      'The functions of your own formats, so that opening a run registers them again.',
+    )
+    params_lib.Formerly(p, 'readers', [])
+    p.Define(
       'legacy_reading',
       False,
       "For runs that began so: all files have the first pattern's type, `.json` is "
@@ -60,6 +72,8 @@ class _FileSource(base_source.DataSource):
       raise self._Error(f'`span` is a start and a larger end from 0 to 1, not {p.span}')
     if not 0 <= p.holdout < 1 or (p.read_holdout and not p.holdout):
       raise self._Error(f'`holdout` is a share between 0 and 1, not {p.holdout}')
+    if p.holdout_files < 0:
+      raise self._Error(f'`holdout_files` cannot be {p.holdout_files}')
     if p.holdout and tuple(p.span) != (0, 1):
       raise self._Error('set `span` or `holdout`, not both')
 
@@ -98,6 +112,7 @@ class _FileSource(base_source.DataSource):
       holdout=p.holdout,
       read_holdout=p.read_holdout,
       holdout_in_runs=p.holdout_in_runs,
+      holdout_files=p.holdout_files,
       legacy_reading=p.legacy_reading,
     )
     return files.FileSet(patterns, options)
@@ -198,7 +213,7 @@ class PrefixedDataSourceWrapper(base_source.DataSource):
 def _Prefixed(feeds: Sequence[Feed], prefix: str | None) -> list[Feed]:
   def Prefix(part: files.FileSet) -> files.FileSet:
     patterns = tuple(
-      '|'.join(os.path.join(prefix or '', side) for side in patterns_lib.Split(p, '|'))
+      '|'.join(stores.Join(prefix or '', side) for side in patterns_lib.Split(p, '|'))
       for p in part.patterns
     )
     return part if part.root else dataclasses.replace(part, patterns=patterns)

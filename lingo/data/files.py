@@ -2,53 +2,40 @@
 
 import contextlib
 import dataclasses
-import glob
 import hashlib
 import os
 import pathlib
 import re
 import time
 
-from lingo import cache, errors
+from lingo import cache, errors, stores
+from lingo.data import formats, tally
 from lingo.data import patterns as patterns_lib
-from lingo.data import tally
+from lingo.data.formats import ReadOptions
 
-_BY_EXTENSION = {
-  '.txt': 'text',
-  '.csv': 'csv',
-  '.tsv': 'tsv',
-  '.json': 'jsonl',
-  '.jsonl': 'jsonl',
-  '.ndjson': 'jsonl',
-  '.tfrecord': 'tfrecord',
-  '.tfrecords': 'tfrecord',
-  '.npz': 'arrays',
-}
 _SMALL_FILE = 1 << 20
+_MOST_FETCHED = 64, 256 << 20  # Files and bytes that are downloaded to be hashed.
 
-
-@dataclasses.dataclass(frozen=True)
-class ReadOptions:
-  """How files become records. The fields are those of a file source's `Params`."""
-
-  file_type: str = ''
-  encoding: str = 'utf-8'
-  columns: tuple[str, ...] = ()
-  has_header: bool | None = True
-  span: tuple[float, float] = (0.0, 1.0)
-  holdout: float = 0.0
-  read_holdout: bool = False
-  holdout_in_runs: bool | None = None
-  legacy_reading: bool = False
+Group = tuple[str, tuple[str, ...]]  # A type, and files that are read side by side.
 
 
 @dataclasses.dataclass(frozen=True)
 class FileSet:
-  """Files that are read as one sequence of records."""
+  """Files that are read as one sequence of records.
+
+  Attributes:
+    root: What relative patterns are relative to.
+    only: If set, the files that are read, of those that the patterns match.
+    window: If set, the range of their records that is read; its end may be None.
+    place: For `span` and `holdout` in a part of a set: how much goes before, of how much.
+  """
 
   patterns: tuple[str, ...]
-  options: ReadOptions = ReadOptions()
-  root: str = ''  # What relative patterns are relative to.
+  options: ReadOptions = dataclasses.field(default_factory=ReadOptions)
+  root: str = ''
+  only: tuple[Group, ...] = ()
+  window: tuple[int, int | None] | None = None
+  place: tuple[int, int] | None = None
 
   @classmethod
   def Parse(cls, pattern: str, options: ReadOptions) -> 'FileSet':
@@ -73,23 +60,24 @@ class FileSet:
     return self._ByExtension(pattern)
 
   def _ByExtension(self, name: str) -> str | None:
-    suffix = pathlib.PurePath(name.lower().removesuffix('.gz')).suffix
     # Shards are named like `train.tfrecord-00001-of-00008`.
-    suffix = suffix.split('-')[0].rstrip('*?')
+    suffix = patterns_lib.Ending(name).split('-')[0].rstrip('*?')
     is_unknown = self.options.legacy_reading and suffix == '.json'
-    return None if is_unknown else _BY_EXTENSION.get(suffix)
+    return None if is_unknown else formats.ByEnding(suffix)
 
   def Path(self, name: str) -> str:
-    return os.path.join(os.path.expanduser(self.root), os.path.expanduser(name))
+    return stores.Join(self.root, name)
 
   def Match(self) -> list[tuple[str, ...]]:
     """Returns the names of the files, in groups that are read side by side."""
     return [group for _, group in self.Typed()]
 
-  def Typed(self) -> list[tuple[str, tuple[str, ...]]]:
+  def Typed(self) -> list[Group]:
     """Returns each of `Match`'s groups after its type."""
+    if self.only:
+      return list(self.only)
     named = self.file_type if self.options.legacy_reading else self.options.file_type
-    found: list[tuple[str, tuple[str, ...]]] = []
+    found: list[Group] = []
     for pattern in self.patterns:
       suggested = named or self._Suggested(pattern) or 'text'
       if suggested in ('parallel', 'idx'):
@@ -111,22 +99,20 @@ class FileSet:
     return patterns_lib.Pair(globs, sides)
 
   def _Glob(self, pattern: str) -> list[str]:
-    if '://' in pattern:
-      raise errors.DataError(f'{pattern}: lingo reads local files only. Copy it here.')
     pattern = os.path.expanduser(pattern.strip())
     checkpoint = self.options.file_type == 'arrays' and not pattern.endswith('.npz')
     index = '.index' if checkpoint else ''
     pattern = pattern.removesuffix(index) + index
     names = [pattern]
-    if not os.path.isfile(self.Path(pattern)):  # Else its brackets are literal.
-      names = glob.glob(pattern, root_dir=self.Path('') or None, recursive=True)
-    if names := [name for name in names if os.path.isfile(self.Path(name))]:
+    if not stores.IsFile(self.Path(pattern)):  # Else its brackets are literal.
+      names = stores.Glob(self.root, pattern)
+    if names:
       return sorted(name.removesuffix(index) for name in names)
-    folder, name = os.path.split(os.path.abspath(self.Path(pattern)))
-    if os.path.isdir(self.Path(pattern)):
+    folder, name = os.path.split(stores.Absolute(self.Path(pattern)))
+    if stores.IsFolder(self.Path(pattern)):
       hint = f' That is a folder; for its files write {os.path.join(pattern, "*")!r}.'
-    elif os.path.isdir(folder):
-      hint = errors.Suggest(name, ListFolder(folder))
+    elif stores.IsFolder(folder):
+      hint = errors.Suggest(name, stores.Children(folder))
     else:
       hint = ' There is no such folder.'
     raise errors.DataError(
@@ -134,69 +120,65 @@ class FileSet:
       '--datadir.'
     )
 
-  def Digests(self) -> dict[str, str]:
-    """Returns a digest of each file's content, by name."""
-    names = [name for group in self.Match() for name in group]
-    if (
-      self.options.file_type == 'arrays'
-    ):  # A checkpoint's index holds its data's checksums.
-      names = [name if name.endswith('.npz') else f'{name}.index' for name in names]
-    return dict(tally.Each(lambda name: (name, Digest(self.Path(name))), names))
+  def Files(self) -> list[str]:
+    """Returns the names of all files, with its index standing for a checkpoint."""
+    return [
+      f'{name}.index' if file_type == 'arrays' and not name.endswith('.npz') else name
+      for file_type, group in self.Typed()
+      for name in group
+    ]
+
+  def Digests(self, fresh: bool = False) -> dict[str, str]:
+    """Returns a digest of each file by name: of its content, or of a store's version."""
+
+    def Of(name: str) -> tuple[str, str]:
+      if not stores.IsUrl(path := self.Path(name)):
+        return name, Digest(path)
+      return name, f'object {stores.StatOf(path, fresh).version}'
+
+    return dict(tally.Each(Of, self.Files()))
+
+  def Fingerprint(self) -> dict[str, str]:
+    """`Digests`; but a small set in a store has those that it would have on a disk."""
+    digests = self.Digests()
+    urls = {k: self.Path(k) for k in digests if stores.IsUrl(self.Path(k))}
+    size = sum(stores.StatOf(url).size for url in urls.values())
+    if len(urls) <= _MOST_FETCHED[0] and size <= _MOST_FETCHED[1]:
+      digests |= zip(urls, stores.Each(_ContentDigest, urls.values()), strict=True)
+    return digests
 
 
-def ListFolder(folder: str) -> list[str]:
-  """Returns the sorted names in a folder, and none if there is no such folder."""
-  try:
-    names = sorted(os.listdir(folder))
-    os.stat(
-      os.path.join(folder, '.')
-    )  # Names can be listed where files cannot be seen.
-  except (FileNotFoundError, NotADirectoryError):
-    return []
-  except OSError as e:
-    raise errors.DataError(f'{folder}: cannot be read ({e.strerror}).') from e
-  return names
+def _ContentDigest(url: str) -> str:
+  with stores.Open(url) as file:
+    return hashlib.file_digest(file, 'sha256').hexdigest()
 
 
-def CacheDir(name: str) -> pathlib.Path:
-  """Returns a folder of the cache, creating it."""
-  folder = cache.Root() / name
-  try:
-    folder.mkdir(parents=True, exist_ok=True)
-  except OSError as e:
-    raise CacheError(folder, e) from e
-  return folder
-
-
-def CacheError(folder: object, cause: OSError) -> errors.UserError:
-  return errors.UserError(
-    f'Cannot write to the cache {folder} ({cause.strerror}). Set LINGO_CACHE to a '
-    'folder that has room.'
-  )
-
-
-def Digest(path: str | os.PathLike) -> str:
+def Digest(path: str | os.PathLike, but_last: int = 0) -> str:
   """Returns a file's SHA-256, which is remembered while a large file is untouched."""
   try:
     with open(path, 'rb') as file:
-      memo = _Memo(path, os.fstat(file.fileno()))
+      memo = _Memo(path, stat := os.fstat(file.fileno()), but_last)
       with contextlib.suppress(OSError):
         if memo and re.fullmatch('[0-9a-f]{64}', digest := memo.read_text('latin-1')):
           return digest
-      digest = hashlib.file_digest(file, 'sha256').hexdigest()
+      summed = hashlib.sha256()
+      for left in range(stat.st_size - but_last, 0, -_SMALL_FILE):
+        summed.update(file.read(min(left, _SMALL_FILE)))
   except OSError as e:
     raise errors.DataError(f'{path}: cannot be read ({e.strerror}).') from e
   if memo:
     with contextlib.suppress(OSError):
       memo.parent.mkdir(parents=True, exist_ok=True)
-      memo.write_text(digest)
-  return digest
+      memo.write_text(summed.hexdigest())
+  return summed.hexdigest()
 
 
-def _Memo(path: str | os.PathLike, stat: os.stat_result) -> pathlib.Path | None:
+def _Memo(
+  path: str | os.PathLike, stat: os.stat_result, but_last: int
+) -> pathlib.Path | None:
   # A file that was just written could change again within one tick of the clock.
   if stat.st_size <= _SMALL_FILE or time.time() - stat.st_ctime <= 2:
     return None
-  identity = (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+  identity = (stat.st_ino, stat.st_size - but_last, stat.st_mtime_ns, stat.st_ctime_ns)
   name = repr((os.path.realpath(path), identity)).encode()
   return cache.Root() / 'digests' / hashlib.sha256(name).hexdigest()

@@ -1,124 +1,124 @@
-"""File formats. Each reader yields (line or record number, value)."""
+"""The registry of file formats. `readers.py` fills it with lingo's own."""
 
-import json
-import os
-import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
-from typing import Any
-
-import numpy as np
-import tensorflow as tf
+import dataclasses
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, BinaryIO, TypeVar
 
 from lingo import errors
-from lingo.data import conll, delimited, files, idx, parallel, tally, tfrecord
+from lingo.data import columns, tally
 from lingo.text import lines
 
-
-def Read(
-  file_type: str, paths: Sequence[str], options: files.ReadOptions
-) -> Iterator[tuple[int, Any]]:
-  """Reads one file, or one group of parallel files."""
-  if file_type not in ('csv', 'tsv', 'jsonl'):  # Those name their columns too.
-    tally.Note(file_type)
-  match file_type:
-    case 'parallel':
-      return parallel.Read(paths, options)
-    case 'csv' | 'tsv':
-      return delimited.Read(paths[0], file_type, options)
-    case 'jsonl':
-      return _ReadJsonLines(paths[0], options)
-    case 'conll':
-      return conll.Read(paths[0], options)
-    case 'tfrecord':
-      return enumerate(tfrecord.Read(paths[0]), 1)
-    case 'arrays':
-      return enumerate(_ReadArrays(paths[0], options.columns), 1)
-    case 'idx':
-      return enumerate(zip(*idx.ReadAligned(paths), strict=True), 1)
-    case 'bytes':
-      return enumerate([_ReadBytes(paths[0])], 1)
-  return enumerate(lines.ReadLines(paths[0], options.encoding), 1)
+Numbered = Iterator[tuple[int, Any]]  # Each record, after its line or number.
+_Reader = TypeVar('_Reader', bound=Callable[[BinaryIO], Iterable[Any]])
 
 
-def _ReadJsonLines(path: str, options: files.ReadOptions) -> Iterator[tuple[int, Any]]:
-  tally.Note(f'jsonl with keys {", ".join(options.columns) or "of any name"}')
-  is_first = True
-  for number, line in enumerate(lines.ReadLines(path, options.encoding), 1):
-    if not line.strip():
-      tally.SkipBlank()
-      continue
-    try:
-      value = _ParseObject(line, options.columns)
-    except ValueError as e:
-      tally.Fault(f'{path}:{number}: {e}')
-      if is_first:  # The file is of another kind, and every line would say so.
-        return
-    else:
-      yield number, value
-    is_first = False
+@dataclasses.dataclass(frozen=True)
+class ReadOptions:
+  """How files become records. The fields are those of a file source's `Params`.
+
+  Attributes:
+    piece: If set, one of those that the format's `split` gave.
+  """
+
+  file_type: str = ''
+  encoding: str = 'utf-8'
+  columns: tuple[str, ...] = ()
+  has_header: bool | None = True
+  span: tuple[float, float] = (0.0, 1.0)
+  holdout: float = 0.0
+  read_holdout: bool = False
+  holdout_in_runs: bool | None = None
+  holdout_files: int = 0
+  legacy_reading: bool = False
+  piece: lines.Piece | None = None
 
 
-def _ParseObject(line: str, columns: Sequence[str]) -> dict[str, Any]:
-  try:
-    value = json.loads(line)
-    if '\\ud' in line or '\\uD' in line:  # Half a surrogate pair is not text.
-      json.dumps(value, ensure_ascii=False).encode()
-  except (ValueError, RecursionError) as e:
-    cause = f'{e.msg}, column {e.colno}' if isinstance(e, json.JSONDecodeError) else e
-    raise ValueError(
-      f'not JSON ({cause}). JSON Lines has one object on each line.'
-    ) from e
-  if not isinstance(value, dict):
-    raise ValueError('JSON Lines has one object, in braces, on each line.')
-  for column in (column for column in columns if column not in value):
-    alike = [key for key in value if delimited.Fold(key) == delimited.Fold(column)]
-    if len(alike) != 1:
-      raise ValueError(f'there is no key {column!r}.{errors.Suggest(column, value)}')
-    value[column] = value[alike[0]]
-  return {column: value[column] for column in columns} if columns else value
+@dataclasses.dataclass(frozen=True)
+class Format:
+  """Attributes:
+
+  read: Takes one file, or one group of parallel files.
+  has_columns: Whether its records are dicts.
+  split: Cuts a large file into pieces that can be read apart, or returns none.
+  users_reader: What `RegisterFormat` was given.
+  """
+
+  read: Callable[[Sequence[str], ReadOptions], Numbered]
+  endings: tuple[str, ...] = ()
+  has_columns: bool = False
+  split: Callable[[str, ReadOptions], list[lines.Piece]] = lambda *_: []
+  users_reader: Any = None
 
 
-def _ReadArrays(path: str, columns: Sequence[str]) -> Iterator[dict[str, np.ndarray]]:
-  try:
-    if path.endswith('.npz'):
-      archive = np.load(path, allow_pickle=False)
-      names, get = list(archive), archive.get
-    else:
-      checkpoint = tf.train.load_checkpoint(os.path.abspath(path))
-      names, get = sorted(checkpoint.get_variable_to_shape_map()), checkpoint.get_tensor
-    arrays = {c: np.atleast_1d(get(c)) for c in columns or names if c in names}
-  except (
-    tf.errors.OpError,
-    zlib.error,
-    OSError,
-    zipfile.BadZipFile,
-    EOFError,
-    IndexError,
-    RuntimeError,
-    ValueError,
-  ) as e:
-    raise errors.DataError(f'{path}: its arrays cannot be read ({e}).') from e
-  for column in columns:
-    if column not in names:
-      raise errors.DataError(
-        f'{path}: there is no array {column!r}.{errors.Suggest(column, names)}'
-      )
-  sizes = {name: len(array) for name, array in arrays.items()}
-  if len(set(sizes.values())) > 1:
-    raise errors.DataError(
-      f'{path}: the arrays differ in length ({sizes}). Name in `columns` those that '
-      'belong together.'
+KNOWN: dict[str, Format] = {}
+
+
+def Get(name: str) -> Format:
+  if name not in KNOWN:
+    raise errors.ConfigError(
+      f'`file_type`: {name!r} is unknown.{errors.Suggest(name, KNOWN, 99)}'
     )
-  for row in zip(*arrays.values(), strict=True):
-    yield dict(zip(arrays, row, strict=True))
+  return KNOWN[name]
 
 
-def _ReadBytes(path: str) -> bytes:
+def ByEnding(ending: str) -> str | None:
+  return next((name for name, x in KNOWN.items() if ending in x.endings), None)
+
+
+def TableEndings() -> list[str]:
+  """Returns the endings of the formats whose records have columns."""
+  return [e for x in KNOWN.values() if x.has_columns for e in x.endings]
+
+
+def UsersReaders() -> list[Any]:
+  return [x.users_reader for x in KNOWN.values() if x.users_reader]
+
+
+def RegisterFormat(name: str, endings: Sequence[str]) -> Callable[[_Reader], _Reader]:
+  """Adds a format to those that every source reads, and every recipe looks for.
+
+  Decorate a function that takes an open binary file, already decompressed, and yields a
+  dict for each record. A ValueError is reported with the file and the record's number.
+
+  Args:
+    name: For `file_type`, and to go before a pattern as in `name:*.dat`.
+    endings: Such as `['.xml']`.
+  """
+  if not (
+    re.fullmatch(r'\w+', name) and all(re.fullmatch(r'\.[a-z\d_]+', x) for x in endings)
+  ):
+    raise errors.ConfigError(
+      f"A format needs a plain name, and a list of lower-case endings such as ['.xml']; "
+      f'got {name!r} and {endings!r}.'
+    )
+
+  def Register(reader: _Reader) -> _Reader:
+    for other in {name, *map(ByEnding, endings)} & KNOWN.keys():
+      # A file that is imported again, as in a notebook, replaces its own.
+      if other != name or not KNOWN[name].users_reader:
+        raise errors.ConfigError(f'The format {other!r} has that name or ending.')
+
+    def Read(paths: Sequence[str], options: ReadOptions) -> Numbered:
+      return columns.Chosen(paths[0], _Records(reader, paths[0]), name, options.columns)
+
+    KNOWN[name] = Format(Read, tuple(endings), True, users_reader=reader)
+    return reader
+
+  return Register
+
+
+def _Records(reader: Callable[[BinaryIO], Iterable[Any]], path: str) -> Numbered:
+  number = 0
   with lines.OpenBytes(path) as file:
-    content = file.read(lines.MAX_RECORD_SIZE + 1)
-  if len(content) > lines.MAX_RECORD_SIZE:
-    raise errors.DataError(
-      f'{path} is larger than the limit of {lines.MAX_RECORD_SIZE:,} bytes a record.'
-    )
-  return content
+    try:
+      for number, record in enumerate(reader(file), 1):
+        if not isinstance(record, dict):
+          raise errors.ConfigError(
+            f'{reader.__name__} must yield dicts, not a {type(record).__name__}.'
+          )
+        yield number, record
+    except errors.UserError:
+      raise
+    except ValueError as e:
+      tally.Fault(f'{path}:{number + 1}: {e}')

@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from lingo import errors
-from lingo.data import files, tally
+from lingo.data import formats, tally
 from lingo.text import lines
 
 
 def Read(
-  paths: Sequence[str], options: files.ReadOptions
+  paths: Sequence[str], options: formats.ReadOptions
 ) -> Iterator[tuple[int, tuple[str, ...]]]:
   """Aligns by line number, or by lines with text if only that makes the files match."""
 

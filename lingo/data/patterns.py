@@ -6,20 +6,10 @@ import re
 from collections.abc import Sequence
 
 from lingo import errors
+from lingo.data import formats
+from lingo.text import lines
 
-FILE_TYPES = (
-  'text',
-  'parallel',
-  'csv',
-  'tsv',
-  'jsonl',
-  'conll',
-  'tfrecord',
-  'arrays',
-  'idx',
-  'bytes',
-)
-_SYNTAX = re.compile(r'[,|:]|^[\s~]|\s$')
+_SYNTAX = re.compile(r'[,|]|:(?!//)|^[\s~]|\s$')
 _WILDCARD = re.compile(r'(\*\*/|\*+|\?|\[!?.[^]]*\])')
 
 
@@ -29,9 +19,15 @@ def Literal(path: str) -> str:
   return _SYNTAX.sub(r'[\g<0>]', glob.escape(path)) if _SYNTAX.search(path) else path
 
 
+def Plain(name: str) -> str:
+  """Returns a name without the ending of its compression."""
+  stem, ending = os.path.splitext(name)
+  return stem if ending.lower() in lines.COMPRESSED else name
+
+
 def Ending(name: str) -> str:
-  """Such as '.txt', whether gzipped or not."""
-  return os.path.splitext(name.lower().removesuffix('.gz'))[1]
+  """Such as '.txt', whether compressed or not."""
+  return os.path.splitext(Plain(name).lower())[1]
 
 
 def Split(pattern: str, separator: str) -> list[str]:
@@ -42,7 +38,7 @@ def Split(pattern: str, separator: str) -> list[str]:
 def SplitType(pattern: str) -> tuple[str, str]:
   """Splits Lingvo's `type:glob`. The type is '' when there is none."""
   file_type, colon, rest = pattern.partition(':')
-  return (file_type, rest) if colon and file_type in FILE_TYPES else ('', pattern)
+  return (file_type, rest) if colon and file_type in formats.KNOWN else ('', pattern)
 
 
 def Pair(globs: Sequence[str], sides: Sequence[list[str]]) -> list[tuple[str, ...]]:

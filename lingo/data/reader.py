@@ -2,12 +2,13 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lingo.data import batching, order
+from lingo.data import batching, order, rounds
 from lingo.data import examples as examples_lib
 
 _LEAST_MIXED_WINDOW = 1024
@@ -47,15 +48,16 @@ class Reader:
 
   def __init__(
     self,
-    parts: Sequence[examples_lib.Examples],
+    parts: Sequence[examples_lib.Examples | rounds.Chain],
     weights: Sequence[float] | None,
     batcher: batching.Batcher,
     seed: int,
     shuffle: bool = True,
   ) -> None:
-    self._parts, self._weights, self._batcher = parts, weights, batcher
+    self._parts = [x if isinstance(x, rounds.Chain) else rounds.Chain(x) for x in parts]
+    self._views = [part.simplest for part in self._parts]
+    self._weights, self._batcher = weights, batcher
     self._seed, self._shuffle = seed, shuffle
-    self._starts = np.cumsum([0, *map(len, parts)])
     self.Restore([0, 0])
 
   @property
@@ -94,9 +96,52 @@ class Reader:
       self.Restore([stop, 0])
     return draw
 
+  @property
+  def epoch(self) -> float:
+    """The examples that have been read, as a multiple of all in the parts."""
+    position: float = self._start
+    if self._window:
+      position += (self._window[0] - position) * self._done / len(self._window[2])
+    if self._weights:
+      counts: Any = order.Interleaving(self._weights).Counts(int(position))
+    else:
+      starts = self._Starts(int(position) - 1)
+      if position >= starts[-1] and all(part.is_whole for part in self._parts):
+        return position / int(starts[-1])
+      counts = np.clip(position - starts[:-1], 0, np.diff(starts))
+    parts = [
+      (x, n) for x, n, w in zip(self._parts, counts, self._Shares(), strict=True) if w
+    ]
+    read = sum(part.likely_size * part.Passes(count) for part, count in parts)
+    return float(read / sum(part.likely_size for part, _ in parts))
+
+  def _Shares(self) -> Sequence[float]:
+    return self._weights or [1] * len(self._parts)
+
+  def StepsFor(self, epochs: float) -> int:
+    """Returns the fewest batches that reach this `epoch`. It uses the reader up."""
+    shares = zip(self._parts, self._Shares(), strict=True)
+    goal, steps = round(epochs * sum(len(part) for part, w in shares if w), 6), 0
+    if self._batcher.is_fixed:
+      return math.ceil(goal / self._batcher.window)
+    while self._start < goal:
+      stop, _, plans = self._Window()
+      steps += math.ceil(
+        len(plans) * min(1, (goal - self._start) / (stop - self._start))
+      )
+      self.Restore([stop, 0])
+    return steps
+
+  def _Starts(self, last: int) -> np.ndarray:
+    """Where each part starts, and all end, as far as positions up to `last` can tell."""
+    starts = [0]
+    for part in self._parts:
+      starts.append(starts[-1] + part.Extent(last - starts[-1]))
+    return np.array(starts)
+
   def OnePass(self) -> Iterator[Draw]:
     """Yields each example of unmixed parts once."""
-    total, size = int(self._starts[-1]), self._batcher.window
+    total, size = sum(map(len, self._parts)), self._batcher.window
     for start in range(0, total, size):
       refs = self._Locate(start, min(start + size, total))
       plans = self._Plans(self._batcher, refs, start)
@@ -106,7 +151,7 @@ class Reader:
     chosen = refs[list(itertools.chain.from_iterable(plan.rows))].tolist()
     each = map(Ref._make, chosen)
     rows = [[next(each) for _ in row] for row in plan.rows]
-    return Draw(self._parts, rows, (plan.num_rows, plan.length))
+    return Draw(self._views, rows, (plan.num_rows, plan.length))
 
   def _Window(self) -> tuple[int, np.ndarray, list[batching.Plan]]:
     """Returns its end, the examples that earlier batchers left, and their plans."""
@@ -126,10 +171,13 @@ class Reader:
     if self._weights:
       total = sum(self._weights)
       pairs = zip(self._parts, self._weights, strict=True)
-      epoch = int(min(len(part) * total / weight for part, weight in pairs if weight))
+      epoch = int(min(x.RoundEnd(0) * total / weight for x, weight in pairs if weight))
       return self._start + min(size, max(epoch, _LEAST_MIXED_WINDOW, size // 16))
-    place = self._start % self._starts[-1]
-    left = int(self._starts[np.searchsorted(self._starts, place, 'right')] - place)
+    starts = self._Starts(self._start)
+    epoch, place = divmod(self._start, int(starts[-1]))
+    i = int(np.searchsorted(starts, place, 'right')) - 1
+    part, row = self._parts[i], place - int(starts[i])
+    left = (len(part) if epoch else part.RoundEnd(row)) - row
     windows = -(-left // size)
     return self._start + -(-left // windows)
 
@@ -138,7 +186,7 @@ class Reader:
   ) -> list[batching.Plan]:
     lengths = np.ones(len(refs), np.int64)
     if not batcher.is_fixed:
-      for i, part in enumerate(self._parts):
+      for i, part in enumerate(self._views):
         chosen = refs[:, 0] == i
         lengths[chosen] = part.Lengths(refs[chosen, 1], refs[chosen, 2])
     # An earlier batcher may have had shorter examples.
@@ -154,14 +202,16 @@ class Reader:
       for i, before in enumerate(mix.Counts(start)):
         chosen = np.flatnonzero(parts == i)
         turns = before + np.arange(len(chosen))
-        epochs[chosen], rows[chosen] = np.divmod(turns, len(self._parts[i]))
+        size = self._parts[i].Extent(before + len(chosen) - 1)
+        epochs[chosen], rows[chosen] = np.divmod(turns, size)
     else:
-      epochs, places = np.divmod(np.arange(start, stop), self._starts[-1])
-      parts = np.searchsorted(self._starts, places, 'right') - 1
-      rows = places - self._starts[parts]
+      starts = self._Starts(stop - 1)
+      epochs, places = np.divmod(np.arange(start, stop), starts[-1])
+      parts = np.searchsorted(starts, places, 'right') - 1
+      rows = places - starts[parts]
     if self._shuffle:
       for i, epoch in set(zip(parts.tolist(), epochs.tolist(), strict=True)):
         chosen = np.flatnonzero((parts == i) & (epochs == epoch))
         key = order.Key(self._seed, 'epoch', i, epoch)
-        rows[chosen] = order.Permute(rows[chosen], len(self._parts[i]), key)
+        rows[chosen] = self._parts[i].Shuffled(rows[chosen], epoch, key)
     return np.stack([parts, rows, epochs], axis=1)

@@ -19,13 +19,18 @@ from lingo.data import (
   conversion,
   examples,
   files,
+  helpers,
   in_graph,
   order,
   reader,
   records,
+  rounds,
+  shards,
   summary,
   tally,
+  vocabulary,
 )
+from lingo.data import features as features_lib
 from lingo.data.features import Example, Feature
 
 _STATE_VERSION = 1
@@ -42,6 +47,7 @@ _READING_FIELDS = [
   'num_buckets',
   'batch_multiple',
   'require_sequential_order',
+  'start_early',
   'resettable',
   'is_inference',
   'eval_samples_per_summary',
@@ -76,15 +82,24 @@ class RecordInput(base_input.BaseInputGenerator):
     p.Define('tokenizer', None, 'The Params of a tokenizer, if there is text.')
     for name, (default, description) in batching.FIELDS.items():
       p.Define(name, default, description)
+    p.Define(
+      'start_early',
+      True,
+      'Whether the first epoch of a large set of files shuffles a few at a time, and '
+      'then ever more, so that training can start before all are converted.',
+    )
+    config.params.Formerly(p, 'start_early', False)
     return p
 
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
     p = self.params
+    self._assets = config.AssetsDir()
     self.tokenizer: Any = p.tokenizer.Instantiate() if p.tokenizer else None
     if self.tokenizer:
       self.tokenizer.RequireEncode(type(self).__name__)
     self._batches: Iterator[core.NestedMap] | None = None
+    self._shards: dict[tuple[files.FileSet, bool], shards.Shards] = {}
     self._feeds = [
       dataclasses.replace(feed, parts=tuple(map(self._WithColumns, feed.parts)))
       for feed in self._feeds
@@ -124,6 +139,18 @@ class RecordInput(base_input.BaseInputGenerator):
   def _Records(self, part: files.FileSet) -> Iterator[records.Record]:
     return records.ReadRecords(part)
 
+  def _IsSeparable(self, part: files.FileSet) -> bool:
+    """Whether `_Records` gives the same when it is asked for each file, or piece, apart."""
+    return type(self)._Records.__module__.startswith('lingo.')
+
+  def _Windows(self, unit: files.FileSet) -> list[tuple[int, int | None]]:
+    """Ranges of a small file's records that are slow enough to convert apart."""
+    return []
+
+  def _FilesKey(self, unit: files.FileSet) -> str:
+    """Describes the other files that the records of these refer to."""
+    return ''
+
   def _View(self, rows: examples.TableExamples, seed: int | None) -> examples.Examples:
     """The examples that the cached rows stand for. In evaluation there is no seed."""
     return rows
@@ -140,10 +167,20 @@ class RecordInput(base_input.BaseInputGenerator):
     self.Check()
 
   def Check(self) -> None:
-    self._Batcher(self.parts, self.do_eval)
+    self._Batcher(self.do_eval)
+
+  def Prepare(self) -> list[str]:
+    opened = {x: self._Open(x, self.do_eval) for x in self.parts}
+    return summary.Lines(opened, self.features, self.tokenizer) if opened else []
+
+  def StepsFor(self, epochs: float) -> int:
+    if len(self._feeds) > 1 or not self._feeds[0].parts:
+      return super().StepsFor(epochs)
+    tally.Each(lambda part: self._Shards(part, False).Convert(), self.parts)
+    return self._Reader(self._feeds[0], self._Batcher(is_eval=False)).StepsFor(epochs)
 
   def Summary(self) -> list[str]:
-    opened = {part: self._Open(part, self.do_eval) for part in self.parts}
+    opened = self._FirstRows(self.do_eval)
     return summary.Lines(opened, self.features, self.tokenizer) if opened else []
 
   @property
@@ -171,7 +208,7 @@ class RecordInput(base_input.BaseInputGenerator):
     def Whole(draw: reader.Draw, now: int) -> core.NestedMap:
       return self._Finish(self.Collate(draw), now)
 
-    for now, (feed, draw, after) in enumerate(self.Draws(step, state), step):
+    for now, (feed, draw, after, epoch) in enumerate(self._Draws(step, state), step):
       if draw is None:
         batch = self._Call(functools.partial(self._Pull, feed), now)
         yield base_input.Delivery(batch, after, feed.variable_filter)
@@ -198,6 +235,7 @@ class RecordInput(base_input.BaseInputGenerator):
           functools.partial(self.Collate, draw),
           functools.partial(self._Finish, step=now),
         ),
+        epoch=epoch,
       )
 
   def EvalBatches(self) -> Iterator[core.NestedMap]:
@@ -252,14 +290,17 @@ class RecordInput(base_input.BaseInputGenerator):
     self, step: int = 0, state: Any = None
   ) -> Iterator[tuple[base_source.Feed, reader.Draw | None, Any]]:
     """Yields each step's feed, its examples if it has files, and the state after."""
-    p = self.params
+    return (found[:3] for found in self._Draws(step, state))
+
+  def _Draws(
+    self, step: int, state: Any
+  ) -> Iterator[tuple[base_source.Feed, reader.Draw | None, Any, float | None]]:
     if state is not None and state.get('version') != _STATE_VERSION:
       raise errors.DataError(
         'The input state is of a newer lingo, or of another input.'
       )
-    parts = self.parts
     self._FitTokenizer()
-    batcher = self._Batcher(parts, is_eval=False)
+    batcher = self._Batcher(is_eval=False)
     if len(batcher.shapes) > 1:
       shapes = ', '.join(f'{rows}x{length}' for rows, length in batcher.shapes)
       _log.info(
@@ -268,14 +309,7 @@ class RecordInput(base_input.BaseInputGenerator):
     self.datasource.Seek(step)
     readers = {}
     for feed in (feed for feed in self._feeds if feed.parts):
-      seed = order.Key(p.random_seed or 0, feed.path)
-      views = [
-        self._TrainView(part, order.Key(seed, i), batcher.shapes[-1][1])
-        for i, part in enumerate(feed.parts)
-      ]
-      readers[feed.path] = cursor = reader.Reader(
-        views, feed.weights, batcher, seed, shuffle=not p.require_sequential_order
-      )
+      readers[feed.path] = cursor = self._Reader(feed, batcher)
       if state is None:
         cursor.Skip(feed.turns(step))
       else:
@@ -285,12 +319,12 @@ class RecordInput(base_input.BaseInputGenerator):
       feed = base_source.FeedAt(self._feeds, now)
       draw = readers[feed.path].Next() if feed.parts else None
       cursors = {path: cursor.state for path, cursor in readers.items()}
-      yield feed, draw, {**header, 'feeds': cursors}
+      epoch = readers[feed.path].epoch if feed.parts else None
+      yield feed, draw, {**header, 'feeds': cursors}, epoch
 
   def EvalDraws(self) -> Iterator[reader.Draw]:
-    parts = self.parts
-    batcher = self._Batcher(parts, is_eval=True)
-    views = [self._View(self._Open(part, is_eval=True), None) for part in parts]
+    batcher = self._Batcher(is_eval=True)
+    views = [self._View(self._Open(part, is_eval=True), None) for part in self.parts]
     return reader.Reader(views, None, batcher, 0, shuffle=False).OnePass()
 
   def Collate(self, draw: reader.Draw) -> core.NestedMap:
@@ -312,7 +346,7 @@ class RecordInput(base_input.BaseInputGenerator):
   def GetPreprocessedInputBatch(self) -> core.NestedMap:
     """Returns the next batch. In evaluation, the end is an OutOfRangeError."""
     if not tf.executing_eagerly():
-      is_fixed = len(self._Batcher(self.parts, self.do_eval).shapes) == 1
+      is_fixed = len(self._Batcher(self.do_eval).shapes) == 1
       return in_graph.Batch(self._Next, lambda: next(self._DirectBatches()), is_fixed)
     if (batch := self._Next()) is None:
       raise tf.errors.OutOfRangeError(None, None, 'Every example has been read.')
@@ -354,72 +388,110 @@ class RecordInput(base_input.BaseInputGenerator):
     return list(dict.fromkeys(part for feed in self._feeds for part in feed.parts))
 
   def _FitTokenizer(self) -> None:
-    def Texts(part: files.FileSet) -> Iterator[str]:
-      for record in self._Records(part):
-        try:
-          yield from self._Texts(record)
-        except errors.ConfigError:
-          raise
-        except ValueError as e:
-          tally.Fault(f'{part.Path(record.file)}:{record.line}: {e}')
-
-    def Lines(counted: tally.Tally) -> Iterator[str]:
-      for part in self.parts:
-        counted.losses.clear()
-        texts = Texts(part)
-        if (first := next(filter(str.strip, texts), None)) is not None:
-          yield from itertools.chain([first], texts)
-        elif not counted.has_faults:
-          lost = counted.Describe(blanks=False)
-          tally.Fault(
-            ','.join(map(part.Path, part.patterns))
-            + (f' gives no text: {lost}.' if lost else ' is empty: it holds no text.')
-          )
-      counted.RaiseFaults()  # Before a vocabulary is learned from a part of the text.
-
     if self.tokenizer:
-      with tally.Collecting() as counted:
-        self.tokenizer.Fit(lambda: Lines(counted), str(self.params.datadir or ''))
+      vocabulary.Fit(self)
+
+  @functools.cached_property
+  def _settings(self) -> str:
+    p = self.params
+    return p.Copy().Delete(*(name for name in _READING_FIELDS if name in p)).ToText()
 
   @functools.cached_property
   def _converters(self) -> list[conversion.Converter]:
     """That of training, then that of evaluation, which never drops an example."""
     p = self.params
-    relevant = p.Copy().Delete(*(name for name in _READING_FIELDS if name in p))
     key = [
       conversion.CodeDigest(type(self), type(self.tokenizer)),
-      relevant.ToText(),
+      self._settings,
       self.tokenizer.Digest() if self.tokenizer else '',
       self._CacheKey(),
     ]
 
     def Read(part: files.FileSet) -> Iterator[records.Record]:
-      yield from itertools.islice(self._Records(part), p.num_samples or None)
-      if p.num_samples:
-        tally.Note(f'the first {p.num_samples:,} records at most')
+      yield from itertools.islice(self._Records(part), p.num_samples)
+      tally.Note(f'the first {p.num_samples:,} records at most')
 
-    limit = self._batching.max_length
+    read, limit = Read if p.num_samples else self._Records, self._batching.max_length
     return [
       conversion.Converter(
-        Read, self._Examples, self.features, limit, cut, key, self.tokenizer
+        read, self._Examples, self.features, limit, cut, key, self.tokenizer
       )
       for cut in (self._batching.cut_long, True)
     ]
 
+  def _Shards(self, part: files.FileSet, is_eval: bool) -> shards.Shards:
+    if (part, is_eval) not in self._shards:
+      is_whole = self.params.num_samples or not self._IsSeparable(part)
+      self._shards[part, is_eval] = shards.Shards(
+        part,
+        self._converters[is_eval],
+        None if is_whole else self._Windows,
+        self._FilesKey,
+        functools.partial(helpers.Start, self, part, is_eval),
+      )
+    return self._shards[part, is_eval]
+
   def _Open(self, part: files.FileSet, is_eval: bool) -> examples.TableExamples:
-    return self._converters[is_eval].Open(part)
+    """Returns the examples of all files."""
+    return self._Shards(part, is_eval).whole
 
-  def _TrainView(
-    self, part: files.FileSet, seed: int, longest: int
-  ) -> examples.Examples:
-    view = self._View(self._Open(part, is_eval=False), seed)
-    if not (self.tokenizer and self.tokenizer.is_stochastic):
-      return view
-    return examples.Resampled(view, self.features, self.tokenizer, longest, seed)
+  def _StartsEarly(self, part: files.FileSet) -> bool:
+    """Not if a batch's length depends on all examples, or if files are mere records."""
+    return bool(
+      getattr(self.params, 'start_early', False)
+      and (self._batching.length or not features_lib.LengthNames(self.features))
+      and self._IsSeparable(part)
+      and part.file_type != 'bytes'
+    )
 
-  def _Batcher(self, parts: list[files.FileSet], is_eval: bool) -> batching.Batcher:
-    tables = tally.Each(lambda part: self._Open(part, is_eval).table, parts)
-    return self._batching.Batcher(tables)
+  def _Seed(self, feed: base_source.Feed) -> int:
+    return order.Key(self.params.random_seed or 0, feed.path)
+
+  @functools.cached_property
+  def _rounds(self) -> dict[tuple[str, int], rounds.Rounds]:
+    """Those of each part of each feed, with the first converted."""
+
+    def Of(item: tuple[base_source.Feed, int]) -> rounds.Rounds:
+      feed, i = item
+      part, key = feed.parts[i], order.Key(self._Seed(feed), 'files', i)
+      return rounds.Rounds(
+        self._Shards(part, is_eval=False),
+        self._StartsEarly(part),
+        None if self.params.require_sequential_order else key,
+      )
+
+    items = [(feed, i) for feed in self._feeds for i in range(len(feed.parts))]
+    keys = [(feed.path, i) for feed, i in items]
+    return dict(zip(keys, tally.Each(Of, items), strict=True))
+
+  def _FirstRows(self, is_eval: bool) -> dict[files.FileSet, examples.TableExamples]:
+    """Returns the examples that are converted before the first batch."""
+    parts = self.parts
+    if not is_eval:
+      return {x.shards.part: x.first for x in self._rounds.values()}
+    return dict(
+      zip(parts, tally.Each(lambda x: self._Open(x, True), parts), strict=True)
+    )
+
+  def _Batcher(self, is_eval: bool) -> batching.Batcher:
+    tables = [rows.table for rows in self._FirstRows(is_eval).values()]
+    are_all = is_eval or all(len(x) == 1 for x in self._rounds.values())
+    return self._batching.Batcher(tables, are_all)
+
+  def _Reader(self, feed: base_source.Feed, batcher: batching.Batcher) -> reader.Reader:
+    def View(i: int, rows: examples.TableExamples, number: int) -> examples.Examples:
+      key = order.Key(seed, i, number) if number else order.Key(seed, i)
+      view, longest = self._View(rows, key), batcher.shapes[-1][1]
+      if not (self.tokenizer and self.tokenizer.is_stochastic):
+        return view
+      return examples.Resampled(view, self.features, self.tokenizer, longest, key)
+
+    seed, shuffle = self._Seed(feed), not self.params.require_sequential_order
+    chains = [
+      self._rounds[feed.path, i].Chain(functools.partial(View, i))
+      for i in range(len(feed.parts))
+    ]
+    return reader.Reader(chains, feed.weights, batcher, seed, shuffle)
 
   def _Finish(
     self, batch: core.NestedMap, step: int, is_eval: bool | None = None
@@ -436,11 +508,11 @@ def _Gathered(draw: reader.Draw, features: dict[str, Feature]) -> core.NestedMap
   if (
     len(draw.parts) > 1
     or type(part) is not examples.TableExamples
-    or part.table.offsets
+    or any(f.is_sequence or f.is_string for f in features.values())
     or len(draw.rows) < draw.shape[0]
   ):
     return None
   indices = np.array([ref.row for (ref,) in draw.rows])
   batch = core.NestedMap(weight=np.ones(len(indices), np.float32))
-  batch.update({name: part.table.values[name][indices] for name in features})
+  batch.update({name: part.table.Take(name, indices) for name in features})
   return batch

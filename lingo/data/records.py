@@ -1,17 +1,30 @@
 """Reads a set of files as records, and holds some of them out."""
 
+import dataclasses
 import itertools
 import math
+import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from lingo import errors
-from lingo.data import files, formats, order, patterns, tally
+from lingo.data import files, formats, order, patterns, readers, tally  # noqa: F401
 from lingo.text import lines
 
 _MOST_HELD_OUT = 5000
 _LONGEST_RUN = 50
-_FOREIGN = '.7z .arrow .bz2 .docx .ods .parquet .pdf .tar .tgz .xls .xlsx .xz .zip .zst'
+_FOREIGN = (
+  '.7z',
+  '.avro',
+  '.docx',
+  '.lz4',
+  '.ods',
+  '.orc',
+  '.pdf',
+  '.xls',
+  '.xlsx',
+  '.zip',
+)
 
 
 class Record(NamedTuple):
@@ -47,13 +60,63 @@ def ReadRecords(
 ) -> Iterator[Record]:
   """Yields the records of the files, in order."""
   options = file_set.options
-  if options.span != (0, 1):
+  records: Iterator[Record]
+  if options.holdout_files and options.holdout and len(file_set.Typed()) > 1:
+    units = Units(file_set)
+    records = itertools.chain.from_iterable(ReadRecords(x, True) for x in units)
+  elif options.span != (0, 1):
     records = _Span(file_set)
   elif options.holdout:
     records = _Holdout(file_set)
   else:
     records = _All(file_set)
+  if file_set.window:
+    records = _Window(records, *file_set.window)
   return records if keep_blank_lines else _WithoutBlanks(records)
+
+
+def Units(file_set: files.FileSet) -> list[files.FileSet]:
+  """Returns the smallest sets of its files whose records depend on no other file."""
+  options, typed = file_set.options, file_set.Typed()
+  if options.holdout and options.holdout_in_runs is None:
+    # Only running text has a context to keep.
+    options = dataclasses.replace(options, holdout_in_runs=_IsText(file_set))
+  whole = dataclasses.replace(options, holdout=0.0, read_holdout=False)
+  if options.span != (0, 1) or (options.holdout and not options.holdout_files):
+    return [dataclasses.replace(file_set, options=options, only=tuple(typed))]
+  if options.holdout:
+    count = options.holdout_files
+    typed = typed[:count] if options.read_holdout else typed
+    return [
+      dataclasses.replace(file_set, options=options if i < count else whole, only=(x,))
+      for i, x in enumerate(typed)
+    ]
+  # Where a file is one record, a folder's go together.
+  runs = itertools.groupby(
+    enumerate(typed),
+    lambda x: os.path.dirname(x[1][1][0]) if x[1][0] == 'bytes' else x[0],
+  )
+  return [
+    dataclasses.replace(file_set, options=whole, only=tuple(x for _, x in run))
+    for _, run in runs
+  ]
+
+
+def Measure(file_set: files.FileSet) -> int:
+  """Returns how much there is for `span` or `holdout` to share out."""
+  with tally.Ignoring():
+    if file_set.options.holdout:
+      return sum(not _IsBlank(record) for record in _All(file_set))
+    is_text = _IsText(file_set)
+    return sum(len(r.value) + 1 if is_text else 1 for r in _All(file_set))
+
+
+def _Window(
+  records: Iterator[Record], start: int, stop: int | None
+) -> Iterator[Record]:
+  with tally.Ignoring():  # The window before has counted these.
+    next(itertools.islice(records, start, start), None)
+  yield from itertools.islice(records, stop and stop - start)
 
 
 def _WithoutBlanks(records: Iterator[Record]) -> Iterator[Record]:
@@ -69,15 +132,11 @@ def _IsBlank(record: Record) -> bool:
 
 
 def _All(file_set: files.FileSet) -> Iterator[Record]:
-  if file_set.file_type not in patterns.FILE_TYPES:
-    raise errors.ConfigError(
-      f'`file_type`: {file_set.file_type!r} is unknown.'
-      + errors.Suggest(file_set.file_type, patterns.FILE_TYPES)
-    )
+  formats.Get(file_set.file_type)
   for file_type, group in file_set.Typed():
     paths = [file_set.Path(name) for name in group]
     try:
-      for line, value in formats.Read(file_type, paths, file_set.options):
+      for line, value in formats.Get(file_type).read(paths, file_set.options):
         yield Record(value, group[0], line)
     except errors.DataError as e:
       tally.Fault(_Advised(e, paths))
@@ -88,10 +147,10 @@ def _Advised(error: errors.DataError, paths: list[str]) -> errors.DataError:
   if not isinstance(error, lines.EncodingError):
     return error
   for path in paths:
-    if path.lower().removesuffix('.gz').endswith(tuple(_FOREIGN.split())):
+    if patterns.Ending(path) in _FOREIGN:
       return errors.DataError(
         f'{path}: lingo does not read this format. Unpack or export it as text, CSV, '
-        'TSV or JSON Lines, which may be gzipped.'
+        'JSON Lines or Parquet; or add the format with lingo.data.RegisterFormat.'
       )
   guess = 'utf-16-le' if 'zero byte' in str(error) else 'cp1252'
   return errors.DataError(
@@ -107,10 +166,8 @@ def _IsText(file_set: files.FileSet) -> bool:
 def _Span(file_set: files.FileSet) -> Iterator[Record]:
   """Yields a contiguous share: of the characters of text, or else of the records."""
   is_text = _IsText(file_set)
-  with tally.Ignoring():
-    total = sum(len(r.value) + 1 if is_text else 1 for r in _All(file_set))
+  end, total = file_set.place or (0, Measure(file_set))
   first, stop = (int(fraction * total) for fraction in file_set.options.span)
-  end = 0
   for record in _All(file_set):
     start, end = end, end + (len(record.value) + 1 if is_text else 1)
     if start >= stop:
@@ -125,17 +182,20 @@ def _Span(file_set: files.FileSet) -> Iterator[Record]:
 def _Holdout(file_set: files.FileSet) -> Iterator[Record]:
   """Yields one side of a split into evenly spread records and the rest."""
   options = file_set.options
-  with tally.Ignoring():
-    total = sum(not _IsBlank(record) for record in _All(file_set))
-  if total < 2:  # Too little to share out, so it serves both sides.
-    yield from _All(file_set)
+  before, total = file_set.place or (0, Measure(file_set))
+  if (
+    total < 2
+  ):  # Too little to share out. If that is all there is, it serves both sides.
+    if not (options.holdout_files and options.read_holdout):
+      yield from _All(file_set)
     return
-  wanted = min(max(1, round(total * options.holdout)), _MOST_HELD_OUT, total - 1)
+  most = max(1, _MOST_HELD_OUT // (options.holdout_files or 1))
+  wanted = min(max(1, round(total * options.holdout)), most, total - 1)
   in_runs = options.holdout_in_runs
-  if in_runs is None:  # Only running text has a context to keep.
+  if in_runs is None:
     in_runs = _IsText(file_set)
   held = (_Runs if in_runs else _Singles)(total, wanted)
-  index = -1
+  index = before - 1
   for record in _All(file_set):
     index += not _IsBlank(record)
     if (index in held) == options.read_holdout:

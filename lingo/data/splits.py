@@ -1,21 +1,19 @@
-"""Finds the train, dev and test files in a user's folder by their usual names."""
+"""Makes a source of the train, dev or test files in a user's folder."""
 
-import fnmatch
-import glob
+import contextlib
+import dataclasses
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from lingo import config, errors
-from lingo.data import files, patterns
+from lingo import config, errors, stores
+from lingo.data import arrow, columns, files, layouts, patterns, records, tally
 from lingo.data.file_sources import SimpleDataSource
 
-_STEMS = {
-  'train': ['train'],
-  'dev': ['dev', 'val', 'valid', 'validation'],
-  'test': ['test', 'test*'],
-}
-_HOLDOUT = 0.05
+HOLDOUT = 0.05
+_HOLDOUT_FILES = 4
 
 # One ending, or the endings of line-aligned files such as ('.en', '.de').
 Ending = str | tuple[str, ...]
@@ -30,84 +28,103 @@ def FindSplit(
   source: Callable[[list[str]], config.InstantiableParams] | None = None,
   any_name: bool = False,
   encoding: str = 'utf-8',
+  others: Sequence[Ending] = (),
 ) -> config.InstantiableParams | None:
-  """Returns a source for 'train', 'dev' or 'test', gzipped or not.
+  """Returns a source for 'train', 'dev' or 'test': a file or its shards, compressed or not.
 
-  Without a dev file, some training records are held out in its place. Without a test
+  Without a dev set, some training records are held out in its place. Without a test
   file there is no test set. When `datadir` is None, the first usual name is assumed.
 
   Args:
-    datadir: The folder.
+    datadir: The folder, or its URL.
     split: Which data set.
     endings: The kinds of file to look for, in order of preference.
-    source: Makes the source from the names of the files that were found.
+    source: Makes the source from the names of the files that were found. Of shards it
+      is given the first, and its `file_pattern` is then set to all.
     any_name: Whether the only other file of its kind may be the training file.
     encoding: Of text that has no byte-order mark.
+    others: Kinds that serve where there is none of `endings`, such as `TableEndings()`.
   """
 
-  def Make(found: list[str]) -> config.InstantiableParams:
+  def Make(found: layouts.Found) -> config.InstantiableParams:
+    first = found.shards[0]
     if source:
-      p = source(found)
+      p = source(first)
     else:
-      p = SimpleDataSource.Params().Set(file_pattern=patterns.Literal(found[0]))
+      p = SimpleDataSource.Params().Set(file_pattern=patterns.Literal(first[0]))
+    if len(found.shards) > 1:
+      p.file_pattern = layout.Pattern(found)
     return p if encoding == 'utf-8' else p.Set(encoding=encoding)
 
-  groups = [(e,) if isinstance(e, str) else e for e in endings]
-  usual = [split + ending for ending in groups[0]]
+  kinds, rest = (
+    [(e,) if isinstance(e, str) else e for e in tier] for tier in (endings, others)
+  )
+  usual = [split + ending for ending in kinds[0]]
   if datadir is None:
-    return Make(usual)
-  names = files.ListFolder(datadir)
-  found = {s: _Candidates(names, s, groups) for s in _STEMS}
-  _CheckWhole(datadir, names, found['dev'])
-  if split != 'test' and len(rivals := _Whole(names, found[split])) > 1:
-    chosen, other = (' and '.join(group) for group in rivals[:2])
-    _log.warning(
-      f'The {split} set is {chosen}, and {other} is not read. To read that instead, '
-      f'move {chosen} away.'
-    )
+    return Make(layouts.Found([usual]))
+  layout = layouts.Layout(
+    datadir, [kinds, [x for x in rest if x not in kinds]], any_name
+  )
+  found = layout.found
+  _CheckWhole(datadir, layout)
+  _Comment(layout, split)
   if split == 'test' or (split == 'dev' and found['dev']):
     return Make(found[split][0]) if found[split] else None
-  if any_name and not found['train']:
-    taken = {name for s in ('dev', 'test') for group in found[s][:1] for name in group}
-    found['train'] = _Only([name for name in names if name not in taken], groups)
   # If there is no training file, the reader's error names the one that is expected.
-  train = Make(
-    found['train'][0] if found['train'] else [f'train{e}' for e in groups[0]]
-  )
+  chosen = next(iter(found['train']), layouts.Found([[f'train{e}' for e in kinds[0]]]))
+  train = Make(chosen)
   if found['dev']:
     return train
-  unread = [n for n in names if '.' in n and n.lower().split('.')[0] in _STEMS['dev']]
+  unread = [
+    name
+    for name in layout.Files()
+    if '.' in name and name.lower().split('.')[0] in layouts.STEMS['dev']
+  ]
   if split == 'dev' and unread:
     _log.warning(
       f'The dev set is held out from the training data, and {", ".join(unread)} is not '
       f'read. A dev set is called {" and ".join(usual)}.'
     )
-  return train.Set(holdout=_HOLDOUT, read_holdout=split == 'dev')
+  if len(chosen.shards) > 1:
+    train.holdout_files = _HOLDOUT_FILES
+  if (
+    others and kinds[0] == ('.txt',) and patterns.Ending(chosen.shards[0][0]) != '.txt'
+  ):
+    train.holdout_in_runs = True  # As the same records would be in a text file.
+  return train.Set(holdout=HOLDOUT, read_holdout=split == 'dev')
 
 
-def FileKinds(datadir: str | None) -> set[str]:
-  """Returns the endings of a folder's files, such as '.txt', whether gzipped or not."""
-  names = files.ListFolder(datadir) if datadir else []
-  return set(map(patterns.Ending, names))
+def _Comment(layout: layouts.Layout, split: str) -> None:
+  """Tells of files that are passed over, and of shards that are missing."""
+  whole = list(filter(layout.IsWhole, layout.found[split]))
+  whole[1:] = [x for x in whole[1:] if x.shards[0][0] not in whole[0].shards[0]]
+  if split != 'test' and len(whole) > 1:
+    _log.warning(
+      f'The {split} set is {whole[0]}, and {whole[1]} is not read. To read that instead, '
+      f'move {whole[0]} away.'
+    )
+  for found in whole[:1]:
+    names = [
+      (os.path.dirname(x), re.search(r'\d-of-(\d+)', x)) for x, *_ in found.shards
+    ]
+    totals = {(folder, int(match[1])) for folder, match in names if match}
+    if totals and sum(total for _, total in totals) != len(names):
+      _log.warning(
+        f'The {split} set has {len(names):,} shards, but their names speak of '
+        f'{" and ".join(f"{n:,}" for _, n in sorted(totals))}. Is one missing, or stale?'
+      )
 
 
-def Present(folder: str, name: str) -> str:
-  """Returns the name of a file, with `.gz` if only that exists."""
-  plain, zipped = (os.path.exists(os.path.join(folder, name + x)) for x in ('', '.gz'))
-  return name + '.gz' * (zipped and not plain)
-
-
-def _Whole(names: list[str], found: list[list[str]]) -> list[list[str]]:
-  return [group for group in found if set(group) <= set(names)]
-
-
-def _CheckWhole(datadir: str, names: list[str], found: list[list[str]]) -> None:
+def _CheckWhole(datadir: str, layout: layouts.Layout) -> None:
   """Half a dev set must not give way to a holdout."""
-  if found and not _Whole(names, found):
-    here = next(name for name in found[0] if name in names)
-    missing = next(name for name in found[0] if name not in names)
+  if (found := layout.found['dev']) and not any(map(layout.IsWhole, found)):
+    sides = next(x for x in found[0].shards if not all(map(layout.Has, x)))
+    here = next(filter(layout.Has, sides))
+    missing = next(name for name in sides if not layout.Has(name))
     stem = here.split('.')[0] + '.'
-    alike = [name for name in names if name.startswith(stem) and name not in found[0]]
+    alike = [
+      name for name in layout.Files() if name.startswith(stem) and name not in sides
+    ]
     raise errors.DataError(
       f'{datadir} has {here} but no {missing}'
       + (f', only {", ".join(alike)}. Rename its partner' if alike else '. Add it')
@@ -115,31 +132,58 @@ def _CheckWhole(datadir: str, names: list[str], found: list[list[str]]) -> None:
     )
 
 
-def _Only(names: list[str], groups: list[tuple[str, ...]]) -> list[list[str]]:
-  kinds = tuple(g[0] + zipped for g in groups if len(g) == 1 for zipped in ('', '.gz'))
-  hidden = '.', '~$'  # An open spreadsheet has a lock file beside it.
-  found = [n for n in names if n.lower().endswith(kinds) and not n.startswith(hidden)]
-  return [found] if len(found) == 1 else []
+def FileKinds(datadir: str | None) -> set[str]:
+  """Returns the endings of a folder's files, such as '.txt', whether compressed or not."""
+  return set(map(patterns.Ending, stores.Children(datadir) if datadir else ()))
 
 
-def _Candidates(
-  names: list[str], split: str, groups: list[tuple[str, ...]]
-) -> list[list[str]]:
-  """Returns the sets of files for a split, the best first. One may lack a side."""
+def Present(folder: str, name: str) -> str:
+  """Returns the name of a file, with the ending of a compression if only that exists."""
+  names = stores.Children(folder or '.')
+  return next((x for x in names if patterns.Plain(x) == name), name)
 
-  def Matches(stem: str, ending: str) -> Iterator[str]:
-    for zipped in '', '.gz':
-      pattern = f'{stem}{glob.escape(ending)}{zipped}'.lower()
-      yield from (name for name in names if fnmatch.fnmatch(name.lower(), pattern))
 
-  found: list[list[str]] = []
-  for stem in _STEMS[split]:
-    for group in groups:
-      for ending in group if split == 'dev' else group[:1]:
-        for name in Matches(stem, ending):
-          base = name[: name.lower().rindex(ending.lower())]
-          sides = [next(Matches(glob.escape(base), e), base + e) for e in group]
-          found += [sides] * (sides not in found)
-  return sorted(
-    found, key=lambda sides: split == 'dev' and not set(sides) <= set(names)
-  )
+def Files(source: config.InstantiableParams, datadir: str) -> files.FileSet:
+  """Returns those of a source from `FindSplit`, with nothing held out."""
+  (feed,) = source.Copy().Set(holdout=0.0, read_holdout=False).Instantiate().Feeds()
+  return feed.Under(datadir).parts[0]
+
+
+def HasFiles(source: config.InstantiableParams, datadir: str) -> bool:
+  try:
+    return bool(Files(source, datadir).Match())
+  except errors.DataError:
+    return False
+
+
+def _FirstFile(source: config.InstantiableParams, datadir: str) -> files.FileSet:
+  part = Files(source, datadir)
+  return dataclasses.replace(part, only=tuple(part.Typed()[:1]))
+
+
+def FirstRecord(
+  source: config.InstantiableParams, datadir: str | None
+) -> dict[str, Any]:
+  """Returns it if it has columns. Whatever is wrong, the reader will say."""
+  with contextlib.suppress(errors.DataError), tally.Ignoring():
+    if datadir:
+      record = next(records.ReadRecords(_FirstFile(source, datadir)), None)
+      return record.value if record and isinstance(record.value, dict) else {}
+  return {}
+
+
+def Column(record: dict[str, Any], usual: Sequence[str]) -> str:
+  """Returns the first of these names that a record has, or else the first."""
+  return next((x for x in usual if columns.Key(x, columns.Names(record))), usual[0])
+
+
+def ClassNames(
+  source: config.InstantiableParams, datadir: str | None, column: str
+) -> list[str]:
+  """Returns the names that the files give to the numbers in a column, if they do."""
+  with contextlib.suppress(errors.DataError):
+    if datadir and (part := _FirstFile(source, datadir)):
+      ((file_type, (name, *_)),) = part.only
+      if file_type in ('parquet', 'arrow'):
+        return arrow.ClassNames(part.Path(name), file_type, column)
+  return []

@@ -73,12 +73,16 @@ def _Reading(part: files.FileSet, rows: examples.TableExamples) -> str:
   facts = [f'{counted.records:,} records']
   if options.holdout:
     facts[0] += ' held out' if options.read_holdout else ' not held out'
+  if options.read_holdout and options.holdout_files:
+    facts[0] += f' from the first {options.holdout_files} training files at most'
   if options.span != (0, 1):
     facts[0] += ' from {:.0%} to {:.0%}'.format(*options.span)
   facts += [f'{len(rows):,} examples', counted.Describe() or 'none skipped or cut']
   if counted.unknown:
     facts.append(f'{counted.unknown / counted.tokens:.2%} unknown tokens')
   how = f' as {"; ".join(counted.notes)}' if counted.notes else ''
+  if rows.others:
+    facts.append(f'and {rows.others:,} more files as training reaches them')
   return f'{names}{how}: {", ".join(facts)}'
 
 

@@ -80,6 +80,15 @@ class Tally:
     if count:
       raise Faults(faults, count) if count > 1 else errors.DataError(faults[0])
 
+  def Add(self, later: 'Tally') -> None:
+    for key, (count, where) in later.losses.items():
+      before, first = self.losses.get(key, (0, where))
+      self.losses[key] = before + count, first
+    self.notes = list(dict.fromkeys(self.notes + later.notes))[:_MOST_NOTES]
+    self.records += later.records
+    self.tokens += later.tokens
+    self.unknown += later.unknown
+
   def ToJson(self) -> dict[str, Any]:
     losses = [[*key, *value] for key, value in self.losses.items()]
     counts = [self.records, self.tokens, self.unknown]

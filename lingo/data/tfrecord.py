@@ -1,16 +1,19 @@
-"""TFRecord files: plain, GZIP or ZLIB."""
+"""TFRecord files, plain or compressed."""
 
+import contextlib
 import io
 import itertools
 import os
+import shutil
 import struct
+import tempfile
 import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
-from lingo import errors
+from lingo import errors, stores
 from lingo.text import lines
 
 _HEADER = 12  # A record's length, and the checksum of that.
@@ -20,27 +23,41 @@ def Read(path: str) -> Iterator[bytes]:
   with lines.OpenBytes(path, unzip=False) as file:
     compression = _Compression(file.read(_HEADER))
   # TensorFlow checks the checksums, but first allocates whatever a header asks for.
-  with lines.OpenBytes(path, unzip=compression == 'GZIP') as file:
+  with lines.OpenBytes(path, unzip=compression not in ('', 'ZLIB')) as file:
     is_zlib = compression == 'ZLIB'
     _CheckLengths(path, io.BufferedReader(_Inflated(file)) if is_zlib else file)
-  options = tf.io.TFRecordOptions(compression)
+  options = tf.io.TFRecordOptions(compression or '')
   number = 1
   try:
-    for record in tf.compat.v1.io.tf_record_iterator(os.path.abspath(path), options):
-      yield record
-      number += 1
+    with _Unpacked(path) if compression is None else stores.Local(path) as local:
+      for record in tf.compat.v1.io.tf_record_iterator(os.path.abspath(local), options):
+        yield record
+        number += 1
   except tf.errors.DataLossError as e:
     raise errors.DataError(
       f'{path}: record {number} fails its checksum. Write or copy the file again.'
     ) from e
 
 
-def _Compression(head: bytes) -> str:
-  """A length can look like either signature, so its checksum has the first word."""
+@contextlib.contextmanager
+def _Unpacked(path: str) -> Iterator[str]:
+  with lines.OpenBytes(path) as file, tempfile.NamedTemporaryFile() as plain:
+    shutil.copyfileobj(file, plain)
+    plain.flush()
+    yield plain.name
+
+
+def _Compression(head: bytes) -> str | None:
+  """Returns None for one that TensorFlow lacks.
+
+  A length can look like any signature, so its checksum has the first word.
+  """
   if len(head) < 2 or head[8:] == _MaskedCrc(head[:8]):
     return ''
   if head.startswith(b'\x1f\x8b\x08'):
     return 'GZIP'
+  if lines.Decompressor(head):
+    return None
   return 'ZLIB' if head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0 else ''
 
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from lingo import config, errors
+from lingo import config, errors, stores
 from lingo.config import overrides as overrides_lib
 from lingo.config import params as params_lib
 from lingo.model.base_task import BaseTask
@@ -132,7 +132,7 @@ def ResolveExperiment(
   if not (inspect.isclass(cls) and issubclass(cls, SingleTaskModelParams)):
     raise errors.ConfigError(f'{model!r} is not a subclass of SingleTaskModelParams.')
   experiment = cls()
-  experiment.datadir = None if datadir is None else os.path.abspath(datadir)
+  experiment.datadir = None if datadir is None else stores.Absolute(datadir)
   overrides_lib.SetAttributes(experiment, overrides)
   if hasattr(experiment, 'ProgramSchedule'):
     errors.NoticeOnce(NO_PROGRAMS)

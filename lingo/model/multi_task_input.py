@@ -80,6 +80,9 @@ class MultiTaskInput(data.BaseInputGenerator):
   def Check(self) -> None:
     tally.Each(lambda name: self.sources[name].Check(), self._names)
 
+  def Prepare(self) -> list[str]:
+    return [f'{k}: {line}' for k in self._names for line in self.sources[k].Prepare()]
+
   def Summary(self) -> list[str]:
     return [f'{k}: {line}' for k in self._names for line in self.sources[k].Summary()]
 
@@ -142,6 +145,7 @@ def _Named(name: str, found: data.Delivery) -> data.Delivery:
     places=lambda: [
       x._replace(rank=(*name.encode(), 0, *x.rank)) for x in found.places()
     ],
+    epoch=None,  # Each task has its own.
     part=part and part._replace(whole=lambda: NestedMap({name: part.whole()})),
     contents=made_of
     and dataclasses.replace(

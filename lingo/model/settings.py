@@ -73,6 +73,9 @@ def TrainParams() -> config.Params:
   p = config.Params()
   p.Define('max_steps', 4_000_000, 'The step at which training ends.')
   p.Define(
+    'epochs', 0.0, 'If set, `max_steps` and the schedule are fitted to so many passes.'
+  )
+  p.Define(
     'learner', None, 'A Learner, or a list. None makes one from the fields here.'
   )
   for name, field in params_lib.FieldsOf(optim.Learner.Params()).items():

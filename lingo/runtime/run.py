@@ -8,15 +8,16 @@ import pathlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from lingo import config, core, errors, fs
+from lingo import config, core, errors, fs, stores
 from lingo.config import overrides as overrides_lib
 from lingo.config import registry, stored
 from lingo.data import exclusion
 from lingo.model import experiment as experiment_lib
 from lingo.model import stages as stages_lib
+from lingo.optim import fitting
 from lingo.runtime.state import live_model, saved, warm_start
 from lingo.runtime.state.train_state import TrainState
-from lingo.runtime.storage import assets, checkpoints, history, run_directory
+from lingo.runtime.storage import assets, changes, checkpoints, history, run_directory
 from lingo.runtime.storage.run_directory import Choice
 
 Builder = Callable[[stages_lib.ResolvedStage], live_model.LiveModel]
@@ -53,6 +54,8 @@ class Run:
   Attributes:
     config: From `ResolveExperiment`, or as the directory stores it.
     info: What `run.json` will hold once this run trains.
+    unfitted: What `task.train.epochs` has yet to set: 'schedule', 'max_steps'.
+    epoch_steps: The steps that it came to, once it has.
     other_file: What takes the place of a data set, inside `Reading`.
   """
 
@@ -68,12 +71,12 @@ class Run:
     self.info = info = (
       self.directory.ReadInfo() if is_stored else run_directory.RunInfo()
     )
-    if datadir is not None and not os.path.isdir(datadir):
+    if datadir is not None and not stores.IsFolder(datadir):
       raise errors.ConfigError(
         f'The data folder {datadir} does not exist, or is a file.'
       )
     old_datadir = info.datadir
-    info.datadir = os.path.abspath(datadir or old_datadir or '.')
+    info.datadir = stores.Absolute(datadir or old_datadir or '.')
     self._modules: list[str] = []
     if model is None and not any(o.is_attribute for o in overrides):
       self.config = self.directory.ReadConfig()
@@ -90,8 +93,17 @@ class Run:
       if checkpoints.Steps(self.directory.train):
         with contextlib.suppress(errors.UserError):
           stored.KeepFormerDefaults(self.config, self.directory.ReadStoredConfig())
+          if not any('warmup_steps' in x.key.lower() for x in overrides):
+            _KeepWarmup(self.config, self.directory.ReadStoredConfig())
     given = [*info.overrides, *map(str, overrides)]
     info.overrides = list({text.partition('=')[0]: text for text in given}.values())
+    is_new = not checkpoints.Steps(self.directory.train)
+    keys = {x.partition('=')[0] for x in (given if is_new else map(str, overrides))}
+    self.unfitted, self.epoch_steps = set[str](), 0
+    if model or 'task.train.epochs' in keys or (is_new and not info.plan):
+      self.unfitted = {'schedule'} | {'max_steps'} - {
+        x.removeprefix('task.train.') for x in keys
+      }
     self._inputs: dict[str, Any] = {}
     self.other_file = ''
 
@@ -143,15 +155,16 @@ class Run:
       yield
       return
     own = experiment_lib.Dataset(self.config, dataset)
-    if not os.path.exists(file):
+    if not stores.Exists(file):
       raise errors.ConfigError(f'There is no file {file}.')
-    other = own.Copy().Set(datadir=os.path.dirname(os.path.abspath(file)))
+    file = stores.Absolute(file)
+    other = own.Copy().Set(datadir=os.path.dirname(file))
     if 'only' in other:
       other.only = self.config.task.only
-    own.cls.ReadFrom(other, os.path.abspath(file))
+    own.cls.ReadFrom(other, file)
     before = self.config, self._inputs, ''
     self.config, self._inputs = self.config.Copy(), {}
-    self.other_file = os.path.abspath(file)
+    self.other_file = file
     for x in (
       other,
       *(x for _, x in getattr(other, 'inputs', config.Params()).IterParams() if x),
@@ -254,9 +267,19 @@ class Run:
     found = checkpoints.Latest(self.directory.train, Read)
     if not found and self.last_step:
       _log.warning(
-        f'{self.directory.path} has no checkpoint: using the initial weights.'
+        f'{self.directory.name} has no checkpoint: using the initial weights.'
       )
     return found
+
+
+def _KeepWarmup(new: config.Params, old: Any) -> None:
+  """A run that began before recipes shortened their warm-ups goes on with its own."""
+  was = changes.Flatten(old).get('task.train.lr_schedule.warmup_steps', '')
+  train = new.task.train
+  if was.isdecimal() and 'warmup_steps' in train.lr_schedule:
+    total = getattr(train.lr_schedule, 'total_steps', train.max_steps)
+    if train.lr_schedule.warmup_steps == fitting.Warmup(int(was), total):
+      train.lr_schedule.warmup_steps = int(was)
 
 
 def _NameOf(model: Any) -> str:

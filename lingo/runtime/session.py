@@ -55,7 +55,7 @@ class Session:
     Args:
       model: An experiment's class, or a name that `--model` takes. Without one, the run
         in `logdir` is opened from its stored config, which imports the code it names.
-      logdir: The run directory. Default: a new temporary folder.
+      logdir: The run directory, or its URL. Default: a new temporary folder.
       datadir: The folder in which relative file patterns start.
       overrides: Values by path or attribute, or strings like those of `--set`.
       seed: Sets `task.random_seed`.
@@ -91,6 +91,7 @@ class Session:
 
   @property
   def logdir(self) -> pathlib.Path:
+    """The run directory; for one at a URL, its working copy in the cache."""
     return (self._branch or self._run).directory.path
 
   @property
@@ -143,6 +144,7 @@ class Session:
       settings.workers = team.count
     if max_steps is not None:
       run.config.task.train.max_steps = max_steps
+      run.unfitted.discard('max_steps')
     launches = settings.workers > team.count
     if launches:
       devices.LeaveGpusAlone()
@@ -192,6 +194,7 @@ class Session:
     run, has_mesh = self._run, plan.HasMesh(self._run.config.task.train.plan)
     if not has_mesh:
       limits.CheckMemory(run.Build(run.stages[0]), training=False)
+    run.directory.Refresh()
     if not (self.logdir / 'run.json').exists():
       with self._Prepared():
         pass
@@ -242,13 +245,14 @@ class Session:
     done, alone = (p.start_decoder_after if decoding else p.start_eval_after) - 1, 0.0
     while True:
       alone = 0.0 if run.directory.is_locked else alone
+      run.directory.Refresh()
       steps = checkpoints.Steps(run.directory.train)
       if not (waiting := [step for step in steps if step > done]):
         if steps and steps[-1] >= run.last_step:
           return
         if alone > p.follow_patience_seconds:
           raise errors.RunError(
-            f'No trainer is running in {self.logdir}, which stands at step '
+            f'No trainer is running in {run.directory.name}, which stands at step '
             f'{max(steps, default=0)} of {run.last_step}. To wait longer for one, set '
             'task.eval.follow_patience_seconds.'
           )

@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from lingo import config, errors, fs
+from lingo import config, errors, fs, stores
 from lingo.config import params as params_lib
 from lingo.core import context
 from lingo.text import host_calls
@@ -293,10 +293,14 @@ class FileTokenizer(BaseTokenizer, Generic[_Vocabulary]):
     if _IsFile(self._asset) if self._asset else self._loaded is not None:
       return
     if self._given:
-      beside_data = pathlib.Path(datadir, self._given)
-      path = beside_data if _IsFile(beside_data) else pathlib.Path(self._given)
-      self._Adopt(path)
-      content = path.read_bytes()
+      beside_data = stores.Join(datadir, self._given)
+      is_there = stores.IsFile if stores.IsUrl(beside_data) else _IsFile
+      found = beside_data if is_there(beside_data) else self._given
+      with stores.Local(found) as local:
+        self._Adopt(path := pathlib.Path(local))
+        content = path.read_bytes()
+    elif hasattr(lines_fn, 'Learned'):  # An input's files, which the cache may know.
+      content = lines_fn.Learned(self.Learn)
     else:
       content = self.Learn(lines_fn())
     with (
@@ -384,10 +388,10 @@ class NormalizingTokenizer(FileTokenizer[_Vocabulary]):
     )
 
 
-def _IsFile(path: pathlib.Path) -> bool:
+def _IsFile(path: fs.PathLike) -> bool:
   """A file that may not be looked at must not pass for one that is missing."""
   try:
-    return stat.S_ISREG(path.stat().st_mode)
+    return stat.S_ISREG(pathlib.Path(path).stat().st_mode)
   except (FileNotFoundError, NotADirectoryError):
     return False
   except OSError as e:

@@ -1,7 +1,9 @@
 """Recognisers for one's own recordings."""
 
-from lingo import config, data, layers, model, optim
+from lingo import config, layers, model, optim
+from lingo.params import warmup
 from lingo.tasks import asr
+from lingo.tasks.asr import layout
 
 
 @config.RegisterSingleTaskModel
@@ -25,8 +27,8 @@ class Conformer(model.SingleTaskModelParams):
   EVAL_STEPS = 500
 
   def _Input(self, split: str) -> config.InstantiableParams | None:
-    source = data.FindSplit(
-      self.datadir, split, ['.csv', '.tsv'], encoding=self.ENCODING
+    source = layout.FindSpeech(
+      self.datadir, split, self.ENCODING, ['.tfrecord', '.tfrecords']
     )
     if source is None:
       return None
@@ -62,7 +64,7 @@ class Conformer(model.SingleTaskModelParams):
       optimizer=optim.AdamW.Params().Set(beta2=0.98, weight_decay=0.1),
       learning_rate=self.LEARNING_RATE,
       lr_schedule=optim.WarmupHoldDecaySchedule.Params().Set(
-        warmup_steps=self.WARMUP_STEPS,
+        warmup_steps=warmup.Steps(self),
         total_steps=self.SCHEDULE_STEPS,
         final_value=0.02,
       ),

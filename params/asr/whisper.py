@@ -1,8 +1,9 @@
 """Whisper, fine-tuned on one's own recordings."""
 
-from lingo import config, data
+from lingo import config
 from lingo.params import fine_tuning
 from lingo.tasks import asr, pretrained
+from lingo.tasks.asr import layout
 
 
 @config.RegisterSingleTaskModel
@@ -15,9 +16,7 @@ class FineTune(fine_tuning.FineTune):
   LEARNING_RATE = 1e-5
 
   def _Split(self, split: str) -> config.InstantiableParams | None:
-    source = data.FindSplit(
-      self.datadir, split, ['.csv', '.tsv'], any_name=True, encoding=self.ENCODING
-    )
+    source = layout.FindSpeech(self.datadir, split, self.ENCODING)
     task = self.Task()
     return source and asr.WhisperInput.Params().Set(
       file_datasource=source,

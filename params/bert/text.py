@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from lingo import config, data, errors, model, optim, rewrites
+from lingo.data import splits
 from lingo.tasks import bert, pretrained
 
 
@@ -33,8 +34,16 @@ class _FineTune(model.SingleTaskModelParams):
     self, p: config.InstantiableParams, split: str, endings: list[str]
   ) -> config.InstantiableParams | None:
     source = data.FindSplit(
-      self.datadir, split, endings, any_name=True, encoding=self.ENCODING
+      self.datadir,
+      split,
+      endings,
+      any_name=True,
+      encoding=self.ENCODING,
+      others=data.TableEndings(),
     )
+    if source and 'label_names' in p:
+      column = p.tag_column if 'tag_column' in p else p.label_column
+      p.label_names = splits.ClassNames(source, self.datadir, column)
     return source and p.Set(
       file_datasource=source,
       tokenizer=pretrained.TokenizerParams(self.PRETRAINED),

@@ -18,6 +18,7 @@ class _Chat(fine_tuning.FineTune):
       ['.jsonl', '.csv', '.tsv'],
       any_name=True,
       encoding=self.ENCODING,
+      others=data.TableEndings(),
     )
     return source and p.Set(
       file_datasource=source,

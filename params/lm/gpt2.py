@@ -14,13 +14,18 @@ class FineTune(fine_tuning.FineTune):
   BATCH_SIZE = 4
 
   def _Endings(self) -> list[str]:
-    """JSON Lines is read only where there is no text file."""
+    """A table is read only where there is no text file."""
     kinds = data.FileKinds(self.datadir)
-    return ['.jsonl'] if '.jsonl' in kinds and '.txt' not in kinds else ['.txt']
+    return ['.jsonl', '.txt'] if kinds and '.txt' not in kinds else ['.txt']
 
   def _Split(self, split: str) -> config.InstantiableParams | None:
     source = data.FindSplit(
-      self.datadir, split, self._Endings(), any_name=True, encoding=self.ENCODING
+      self.datadir,
+      split,
+      self._Endings(),
+      any_name=True,
+      encoding=self.ENCODING,
+      others=data.TableEndings(),
     )
     return source and lm.PackedTextInput.Params().Set(
       file_datasource=source,

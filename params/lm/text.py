@@ -1,12 +1,13 @@
 """Language models for a folder of one's own text."""
 
 from lingo import config, core, data, layers, model, optim, text
+from lingo.params import warmup
 from lingo.tasks import lm
 
 
 @config.RegisterSingleTaskModel
 class Tiny(model.SingleTaskModelParams):
-  """A small Transformer on train.txt, with dev.txt and test.txt if they are there."""
+  """A small Transformer on a folder's text: lines, or the `text` column of tables."""
 
   ENCODING = 'utf-8'  # Of files that have no byte-order mark.
   VOCAB_SIZE = 2048
@@ -29,7 +30,14 @@ class Tiny(model.SingleTaskModelParams):
     )
 
   def _Split(self, split: str) -> config.InstantiableParams | None:
-    source = data.FindSplit(self.datadir, split, ['.txt'], encoding=self.ENCODING)
+    source = data.FindSplit(
+      self.datadir,
+      split,
+      ['.txt'],
+      any_name=True,
+      encoding=self.ENCODING,
+      others=data.TableEndings(),
+    )
     return source and self._Input(source)
 
   def Train(self) -> config.InstantiableParams | None:
@@ -66,7 +74,9 @@ class Tiny(model.SingleTaskModelParams):
       optimizer=optim.Muon.Params(),
       learning_rate=self.LEARNING_RATE,
       lr_schedule=optim.WarmupHoldDecaySchedule.Params().Set(
-        warmup_steps=self.WARMUP_STEPS, total_steps=self.SCHEDULE_STEPS, final_value=0.1
+        warmup_steps=warmup.Steps(self),
+        total_steps=self.SCHEDULE_STEPS,
+        final_value=0.1,
       ),
       clip_gradient_norm_to_value=1.0,
     )

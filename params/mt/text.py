@@ -1,6 +1,7 @@
 """Translators for a folder of one's own parallel text."""
 
 from lingo import config, core, model, optim, text
+from lingo.params import warmup
 from lingo.tasks import mt
 
 
@@ -74,7 +75,7 @@ class Base(model.SingleTaskModelParams):
       optimizer=optim.Adam.ParamsB(),
       learning_rate=self.LEARNING_RATE,
       lr_schedule=optim.TransformerSchedule.Params().Set(
-        warmup_steps=self.WARMUP_STEPS, model_dim=self.MODEL_DIM
+        warmup_steps=warmup.Steps(self), model_dim=self.MODEL_DIM
       ),
     )
     p.eval.Set(
@@ -119,7 +120,7 @@ class Tiny(Base):
     p.train.Set(
       optimizer=optim.Muon.Params().Set(weight_decay=0.1),
       lr_schedule=optim.WarmupHoldDecaySchedule.Params().Set(
-        warmup_steps=self.WARMUP_STEPS,
+        warmup_steps=warmup.Steps(self),
         total_steps=self.SCHEDULE_STEPS,
         final_value=0.02,
       ),

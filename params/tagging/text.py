@@ -1,6 +1,8 @@
 """Taggers for a folder of one's own JSON Lines or CoNLL files, trained from scratch."""
 
 from lingo import config, core, data, layers, model, optim, text
+from lingo.data import splits
+from lingo.params import warmup
 from lingo.tasks import bert
 
 
@@ -23,12 +25,18 @@ class _Tagging:
   def _Input(self, split: str, column: str) -> config.InstantiableParams | None:
     def Of(split: str) -> config.InstantiableParams | None:
       source = data.FindSplit(
-        self.datadir, split, bert.TAGGED_ENDINGS, any_name=True, encoding=self.ENCODING
+        self.datadir,
+        split,
+        bert.TAGGED_ENDINGS,
+        any_name=True,
+        encoding=self.ENCODING,
+        others=data.TableEndings(),
       )
       return source and bert.TaggedTextInput.Params().Set(
         file_datasource=source,
         token_column=self.TOKEN_COLUMN,
         tag_column=column,
+        label_names=splits.ClassNames(source, self.datadir, column),
         tokenizer=text.WpmTokenizer.Params().Set(vocab_size=self.VOCAB_SIZE),
         max_length=self.MAX_LENGTH,
         token_budget=self.TOKEN_BUDGET,
@@ -61,7 +69,9 @@ class _Tagging:
       optimizer=optim.AdamW.Params().Set(weight_decay=0.1),
       learning_rate=self.LEARNING_RATE,
       lr_schedule=optim.WarmupHoldDecaySchedule.Params().Set(
-        warmup_steps=self.WARMUP_STEPS, total_steps=self.SCHEDULE_STEPS, final_value=0.1
+        warmup_steps=warmup.Steps(self),
+        total_steps=self.SCHEDULE_STEPS,
+        final_value=0.1,
       ),
       clip_gradient_norm_to_value=1.0,
     )

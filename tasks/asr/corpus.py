@@ -13,8 +13,8 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from lingo import errors
-from lingo.data import files, tally
+from lingo import errors, stores
+from lingo.data import tally
 from lingo.tasks.asr import audio
 
 _Value = TypeVar('_Value')
@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 
 def Tarballs(folder: str) -> list[str]:
-  names = files.ListFolder(folder or '.')
+  names = stores.Children(folder or '.')
   return [os.path.join(folder, n) for n in names if n.lower().endswith(_TARBALLS)]
 
 
@@ -47,7 +47,7 @@ def Members(source: str) -> Iterator[Member]:
         yield path.relative_to(source).as_posix(), path.read_bytes
     return
   try:
-    with tarfile.open(source, 'r:*') as archive:
+    with stores.Local(source) as local, tarfile.open(local, 'r:*') as archive:
       for member in archive:
         if member.isfile():
           fits = member.size <= _LARGEST_FILE

@@ -1,34 +1,52 @@
 """Utterances: log-mel frames with their transcripts."""
 
+import functools
 import hashlib
+import itertools
 import json
 import os
 import pathlib
+import posixpath
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from lingo import config, core, data, errors, fs, text
+from lingo import config, core, data, errors, fs, stores, text
 from lingo.data import files, limits, records, tally
 from lingo.tasks.asr import audio, corpus, log_mel
 
 _STATISTICS, _STATISTICS_VERSION = 'feature_statistics.json', 1
 _LEAST_DEVIATION = 1e-2
 _MOST_LABELS = 1 << 16
+_LEAST_WINDOW, _MOST_WINDOWS = 256, 64  # Each reads the table up to its end.
+
+
+class _AudioFiles(NamedTuple):
+  """Those that so many rows refer to."""
+
+  stats: dict[str, stores.Stat]
+  rows: int
+  are_packed: bool
 
 
 class SpeechInput(data.RecordInput):
   """Reads a table of `path` and `transcript`, or the output of `create_asr_features`.
 
   A path starts at the table's folder or its `clips`, or names a member of a tarball there.
+  In its place the table may hold the file, as bytes or as a struct that has `bytes`.
   A batch has `frames` `[B, T, bins]`, `labels`, their paddings, `uttid` and `transcript`.
   """
 
   @classmethod
   def Params(cls) -> config.InstantiableParams:
-    p = super().Params().Delete('pack').Set(tokenizer=text.CharTokenizer.Params())
+    p = (
+      super()
+      .Params()
+      .Delete('pack', 'start_early')
+      .Set(tokenizer=text.CharTokenizer.Params())
+    )
     p.Define('frontend', log_mel.MelAsrFrontend.Params(), 'Turns samples into frames.')
     p.Define('max_labels', 600, 'The most tokens in a transcript.')
     return p
@@ -36,6 +54,8 @@ class SpeechInput(data.RecordInput):
   def __init__(self, params: config.InstantiableParams) -> None:
     super().__init__(params)
     limits.CheckFields(params, {'max_labels': _MOST_LABELS})
+    self._audio_files: dict[files.FileSet, _AudioFiles] = {}
+    self._listed = functools.cache(stores.Children)
     self.CreateChild('frontend', params.frontend)
     self._statistics_file = (assets := config.AssetsDir()) and assets / _STATISTICS
 
@@ -62,7 +82,7 @@ class SpeechInput(data.RecordInput):
       return
     skips = corpus.Skips(part.options.legacy_reading)
     for row, member in self._Audio(part, skips):
-      path, transcript = row.Texts()
+      path, transcript = row.value
       if not transcript.strip():
         skips.Add(path, 'it has no transcript')
       elif (
@@ -72,30 +92,57 @@ class SpeechInput(data.RecordInput):
 
   def _Rows(
     self, part: files.FileSet
-  ) -> Iterator[tuple[data.Record, str, pathlib.Path]]:
-    """Yields each row, its table's folder, and where its audio would be on disk."""
+  ) -> Iterator[tuple[data.Record, str, str | bytes]]:
+    """Yields each row as `(path, transcript)`, its table's folder, and its audio.
+
+    That is the file's content if the table holds it, or else where the file would be.
+    """
     for row in records.ReadRecords(part):
-      if len(row.Texts()) != 2:
+      cells = list(row.value.values()) if isinstance(row.value, dict) else row.Texts()
+      name, content = next(iter(cells), None), None
+      if isinstance(name, dict):
+        content = name.get('bytes')
+        name = name.get('path')
+      elif isinstance(name, bytes):
+        name, content = None, name
+      if isinstance(content, bytes):
+        name = name or f'{row.file}:{row.line}'
+      texts = [cell for cell in [name, *cells[1:]] if isinstance(cell, str)]
+      if len(texts) != 2:
         tally.Fault(f'{row.file}:{row.line}: expected a path and a transcript.')
         continue
-      folder = os.path.dirname(part.Path(row.file))
-      name = row.Texts()[0].replace('\\', '/')
-      places = [pathlib.Path(folder, name)]
+      folder, row = (
+        os.path.dirname(part.Path(row.file)),
+        row._replace(value=tuple(texts)),
+      )
+      if isinstance(content, bytes):
+        yield row, folder, content
+        continue
+      name = texts[0].replace('\\', '/')
+      places = [_Joined(folder, name)]
       if not part.options.legacy_reading:  # Common Voice has its audio in `clips`.
-        places += [pathlib.Path(folder, sub, name.strip()) for sub in ('', 'clips')]
-      yield row, folder, next(filter(os.path.isfile, places), places[0])
+        places += [_Joined(folder, sub, name.strip()) for sub in ('', 'clips')]
+      yield row, folder, next(filter(self._IsFile, places), places[0])
+
+  def _IsFile(self, path: str) -> bool:
+    if not stores.IsUrl(path):
+      return os.path.isfile(path)
+    folder, _, name = path.rpartition('/')
+    return self._listed(folder).get(name) is False
 
   def _Audio(
     self, part: files.FileSet, skips: corpus.Skips
   ) -> Iterator[tuple[data.Record, corpus.Member]]:
     packed: dict[str, dict[tuple[str, int], data.Record]] = {}
-    for row, folder, path in self._Rows(part):
-      if os.path.isfile(path) or _IsClosed(path):
-        yield row, (str(path), path.read_bytes)
+    for row, folder, found in self._Rows(part):
+      if isinstance(found, bytes):
+        yield row, (f'{row.file}:{row.line}', found.__bytes__)
+      elif self._IsFile(found) or _IsClosed(pathlib.Path(found)):
+        yield row, (found, functools.partial(stores.Read, found))
       else:
         packed.setdefault(folder, {})[row.file, row.line] = row
     for folder, missing in packed.items():
-      index = corpus.Index((row.Texts()[0], key) for key, row in missing.items())
+      index = corpus.Index((row.value[0], key) for key, row in missing.items())
       for tarball in corpus.Tarballs(folder):
         for name, read in corpus.Members(tarball):
           for key in index.Find(name) if audio.IsAudio(name) else ():
@@ -103,7 +150,7 @@ class SpeechInput(data.RecordInput):
               yield missing.pop(key), (name, read)
       for row in missing.values():
         skips.Add(
-          f'{row.file}:{row.line}', f'there is no such audio file ({row.Texts()[0]})'
+          f'{row.file}:{row.line}', f'there is no such audio file ({row.value[0]})'
         )
 
   def _Parse(self, record: data.Record) -> tuple[str, str, np.ndarray]:
@@ -145,25 +192,43 @@ class SpeechInput(data.RecordInput):
       'transcript': transcript.encode(),
     }
 
-  def _AudioFiles(self) -> dict[str, os.stat_result]:
-    """The files that the tables refer to, by their paths from `datadir`."""
-    tables = (part for part in self.parts if part.file_type != 'tfrecord')
-    with tally.Collecting():
-      rows = [(top, path) for part in tables for _, top, path in self._Rows(part)]
-    paths = {str(path) for _, path in rows if os.path.isfile(path)}
-    for folder in {folder for folder, path in rows if str(path) not in paths}:
-      paths.update(corpus.Tarballs(folder))
-    return {
-      os.path.relpath(p, self.params.datadir or '.'): os.stat(p) for p in sorted(paths)
-    }
+  def _Referred(self, part: files.FileSet) -> _AudioFiles:
+    if part not in self._audio_files:
+      count, paths, folders = 0, set(), set()
+      with tally.Collecting():
+        for _, folder, found in (
+          () if part.file_type == 'tfrecord' else self._Rows(part)
+        ):
+          if isinstance(found, str):
+            count += 1
+            paths.add(found) if self._IsFile(found) else folders.add(folder)
+          elif not count:  # The tables hold their audio, and are too large to read now.
+            break
+      tarballs = {path for folder in folders for path in corpus.Tarballs(folder)}
+      stats = {path: stores.StatOf(path) for path in paths | tarballs}
+      self._audio_files[part] = _AudioFiles(stats, count, bool(tarballs))
+    return self._audio_files[part]
 
-  def _CacheKey(self) -> str:
-    stats = [(name, s.st_size, s.st_mtime_ns) for name, s in self._AudioFiles().items()]
-    return hashlib.sha256(json.dumps(stats).encode()).hexdigest()
+  def _IsSeparable(self, part: files.FileSet) -> bool:
+    return super()._IsSeparable(part) and not self._Referred(part).are_packed
+
+  def _Windows(self, unit: files.FileSet) -> list[tuple[int, int | None]]:
+    count = self._Referred(unit).rows if len(unit.only) == 1 else 0
+    starts = range(0, count, max(_LEAST_WINDOW, count // _MOST_WINDOWS))
+    return list(itertools.zip_longest(starts, starts[1:]))
+
+  def _FilesKey(self, unit: files.FileSet) -> str:
+    if not any(self._Referred(part).stats for part in self.parts):
+      return ''
+    stats, top = sorted(self._Referred(unit).stats.items()), unit.root or '.'
+    described = [(os.path.relpath(path, top), x.version) for path, x in stats]
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()
 
   def Fingerprint(self) -> dict[str, str]:
     """Audio counts by its sizes alone, since reading it all would slow every start."""
-    sizes = json.dumps([stat.st_size for stat in self._AudioFiles().values()])
+    referred = tally.Each(self._Referred, self.parts)
+    stats = {path: x for found in referred for path, x in found.stats.items()}
+    sizes = json.dumps([stats[path].size for path in sorted(stats)])
     return super().Fingerprint() | {'audio': hashlib.sha256(sizes.encode()).hexdigest()}
 
   def Fit(self) -> None:
@@ -224,6 +289,13 @@ class SpeechInput(data.RecordInput):
       1  # So that they fit.
     )
     return batch
+
+
+def _Joined(folder: str, *names: str) -> str:
+  """A table cannot send lingo to a URL of its own choosing."""
+  if not stores.IsUrl(folder):
+    return str(pathlib.Path(folder, *names))
+  return f'{folder}/{posixpath.normpath(posixpath.join(*names))}'
 
 
 def _IsClosed(path: pathlib.Path) -> bool:

@@ -5,6 +5,7 @@ import json
 import math
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -113,6 +114,7 @@ class LabelledTextInput(_TextInput):
     p.Define('pair_column', '', 'If set, the column of a second text.')
     p.Define('label_column', 'label', 'The column of the class.')
     p.Define('class_names', [], 'The classes, as that column spells them in any case.')
+    p.Define('label_names', [], 'If set, what the numbers in that column stand for.')
     p.Define('skip_empty', True, 'Whether a row with no text is skipped.')
     params_lib.Formerly(p, 'skip_empty', False)
     return p
@@ -140,6 +142,7 @@ class LabelledTextInput(_TextInput):
 
   def _Examples(self, record: data.Record) -> Iterator[Example]:
     *texts, label = _Cells(record)
+    label = Named([*record.value.values()][-1], self.params.label_names) or label
     if not label:
       raise ValueError('has no label.')
     if _Fold(label) not in self._labels:
@@ -157,6 +160,15 @@ class LabelledTextInput(_TextInput):
       'label': self._labels[_Fold(label)],
       'text': '\t'.join(texts).encode(errors='replace'),
     }
+
+
+def Named(label: Any, names: Sequence[str]) -> str:
+  """Returns the name of a label that is a number, if there are `names`."""
+  if not (names and isinstance(label, int)):
+    return ''
+  if label not in range(len(names)):
+    raise ValueError(f'the label {label} is not from 0 to {len(names) - 1}.')
+  return names[label]
 
 
 def _Cells(record: data.Record) -> list[str]:
@@ -189,6 +201,8 @@ def FindClasses(
 
   Without the files, it returns two stand-ins, so that the config can still be shown.
   """
+  if params.label_names:
+    return tuple(params.label_names)
   names: dict[str, str] = {}
   for label in FindLabels(params, datadir, lambda record: _Cells(record)[-1:]):
     names.setdefault(_Fold(label), label)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lingo import config, core, data, errors
-from lingo.data import files, tally
+from lingo.data import files, patterns, tally
 from lingo.data.features import Example
 from lingo.tasks.bert import input as input_lib
 
@@ -44,6 +44,7 @@ class TaggedTextInput(input_lib._TextInput):
     p.Define('token_column', 'tokens', 'The column of the words.')
     p.Define('tag_column', 'tags', 'The column of their tags.')
     p.Define('class_names', [], 'The tags that can be predicted.')
+    p.Define('label_names', [], 'If set, what the numbers among the tags stand for.')
     return p
 
   def __init__(self, params: config.InstantiableParams) -> None:
@@ -62,9 +63,7 @@ class TaggedTextInput(input_lib._TextInput):
 
   def _WithColumns(self, part: files.FileSet) -> files.FileSet:
     part = super()._WithColumns(part)
-    is_conll = all(
-      x.lower().removesuffix('.gz').endswith(_CONLL) for x in part.patterns
-    )
+    is_conll = all(patterns.Ending(x) in _CONLL for x in part.patterns)
     if part.options.file_type or not is_conll:
       return part
     options = dataclasses.replace(part.options, file_type='conll')
@@ -74,7 +73,7 @@ class TaggedTextInput(input_lib._TextInput):
     return [' '.join(_WordsAndTags(record)[0])]
 
   def _Examples(self, record: data.Record) -> Iterator[Example]:
-    words, tags = _WordsAndTags(record)
+    words, tags = _WordsAndTags(record, self.params.label_names)
     if not words:
       tally.Skip('no words')
       return
@@ -99,7 +98,9 @@ class TaggedTextInput(input_lib._TextInput):
     return batch
 
 
-def _WordsAndTags(record: data.Record) -> tuple[list[str], list[str]]:
+def _WordsAndTags(
+  record: data.Record, names: Sequence[str] = ()
+) -> tuple[list[str], list[str]]:
   columns = list(record.value.values()) if isinstance(record.value, dict) else []
   if len(columns) != 2 or not all(isinstance(column, list) for column in columns):
     raise ValueError(
@@ -111,9 +112,12 @@ def _WordsAndTags(record: data.Record) -> tuple[list[str], list[str]]:
     raise ValueError(f'has {len(words)} words and {len(tags)} tags.')
   for x in (x for x in words + tags if not isinstance(x, str | int) or x == ''):
     raise ValueError(f'has {json.dumps(x)[:40]}, where a word or a tag was expected.')
-  return list(map(str, words)), list(map(str, tags))
+  return list(map(str, words)), [input_lib.Named(x, names) or str(x) for x in tags]
 
 
 def FindTags(params: config.InstantiableParams, datadir: str | None) -> list[str]:
   """Returns the sorted tags in a `TaggedTextInput`'s files; without those, stand-ins."""
-  return sorted(input_lib.FindLabels(params, datadir, lambda x: _WordsAndTags(x)[1]))
+  return sorted(
+    params.label_names
+    or input_lib.FindLabels(params, datadir, lambda x: _WordsAndTags(x)[1])
+  )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lingo import config, errors, fs
+from lingo import config, errors, fs, stores
 from lingo.runtime.run import Run
 from lingo.runtime.serving import engines, export, probe
 from lingo.runtime.storage import run_directory
@@ -53,7 +53,7 @@ def Write(
       f'The engine is {" or ".join(_CONVERTERS)}, and quantize is int8 or None; got '
       f'{engine!r} and {quantize!r}.'
     )
-  target = export.Target(out)
+  target = stores.Target(out, export.MANIFEST)
   with config.UseAssets(run.directory.assets):
     position = run.LoadForUse(checkpoint)
     task, theta = probe.InFloat32(position.model.task, position.model.EvalValues())

@@ -1,7 +1,5 @@
 """The config of a teacher: from a run, or from a pretrained model."""
 
-import os
-import pathlib
 from typing import Any
 
 from lingo import config, errors, model
@@ -24,7 +22,7 @@ def Fields(source: str, student: config.Params) -> dict[str, Any]:
 def _OfRun(folder: str, source: str) -> dict[str, Any]:
   run, checkpoint = Run(folder), run_directory.OpenCheckpoint(source)
   p = run.stages[checkpoint.stage].task
-  start = f'{pathlib.Path(os.path.abspath(folder))}@{checkpoint.step}'
+  start = f'{run.directory.name}@{checkpoint.step}'
   p.Set(
     rewrites=[x for x in p.rewrites if x.cls.ORDER == building.STRUCTURE],
     train=settings.TrainParams().Set(warm_start=model.WarmStart(start)),

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from lingo import config, core, data, errors
-from lingo.data import files, limits, order, tally
+from lingo import config, core, data, errors, stores
+from lingo.data import files, formats, limits, order, patterns, tally
 from lingo.data.features import Example
 from lingo.tasks.image import pixels
 
@@ -25,13 +25,14 @@ _log = logging.getLogger(__name__)
 class ImageInput(data.RecordInput):
   """Gives `image` (uint8 `[B, H, W, C]`), `label`, `weight` and `name`.
 
-  Its source reads `idx:images|labels`; `arrays:` with two `columns`; or `bytes:` files,
-  whose class is the folder that the pattern's first wildcard matches.
+  Its source reads `idx:images|labels`; two `columns` of `arrays:`, or of a table that
+  holds image files; or `bytes:` files, whose class is the folder that the pattern's first
+  wildcard matches.
   """
 
   @classmethod
   def Params(cls) -> config.InstantiableParams:
-    p = super().Params()
+    p = super().Params().Delete('start_early')  # Shards are often sorted by class.
     p.Define('image_shape', (28, 28, 1), 'Height, width, channels. Files are resized.')
     p.Define('num_classes', 0, 'Default: the number of class_names.')
     p.Define('class_names', [], 'The name of each label. Default: its number.')
@@ -42,8 +43,10 @@ class ImageInput(data.RecordInput):
 
   @classmethod
   def ReadFrom(cls, p: config.Params, path: str) -> None:
-    """`path` has a folder for each class."""
-    if not os.path.isdir(path):
+    """`path` has a folder for each class, or is a table like the input's own."""
+    if patterns.Ending(path) in data.TableEndings() and stores.IsFile(path):
+      return super().ReadFrom(p, path)
+    if not stores.IsFolder(path):
       raise errors.ConfigError(
         f'{path} must be a folder, with one inside for each class.'
       )
@@ -95,15 +98,16 @@ class ImageInput(data.RecordInput):
 
   def _Records(self, part: files.FileSet) -> Iterator[data.Record]:
     """Yields records whose value is `(image, label)`."""
-    if part.file_type not in ('idx', 'arrays', 'bytes'):
+    has_columns = formats.Get(part.file_type).has_columns
+    if not has_columns and part.file_type not in ('idx', 'arrays', 'bytes'):
       raise errors.ConfigError(
-        f"{part}: images are read from 'idx:IMAGES|LABELS', 'arrays:PREFIX' or "
-        "'bytes:FOLDER/*/*'."
+        f"{part}: images are read from 'idx:IMAGES|LABELS', 'arrays:PREFIX', "
+        "'bytes:FOLDER/*/*', or a table such as Parquet."
       )
     if part.file_type == 'bytes':
       return self._Files(part)
     return (
-      r._replace(value=tuple(r.value.values())) if part.file_type == 'arrays' else r
+      r._replace(value=tuple(r.value.values())) if isinstance(r.value, dict) else r
       for r in super()._Records(part)
     )
 
@@ -121,9 +125,15 @@ class ImageInput(data.RecordInput):
 
   def _Examples(self, record: data.Record) -> Iterator[Example]:
     image, label = record.value
-    is_file = isinstance(image, bytes)
-    convert = pixels.Decode if is_file else pixels.FromArray
+    is_file = isinstance(image, bytes) and pixels.HasImageExtension(record.file)
     name = record.file if is_file else str(record.line - 1)
+    if isinstance(image, dict):
+      name = image.get('path') or name
+      image = image.get('bytes')
+    if isinstance(image, str | None):
+      raise ValueError('holds no image, in bytes or as an array.')
+    image = np.array(image) if isinstance(image, list) else image
+    convert: Any = pixels.Decode if isinstance(image, bytes) else pixels.FromArray
     yield {
       'image': convert(image, self.params.image_shape, self.params.white_level),
       'label': self._Label(label),

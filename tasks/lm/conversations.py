@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lingo import config, core, data, errors, text
-from lingo.data import delimited, tally
+from lingo.data import columns, tally
 from lingo.data.features import Example
 from lingo.text.chat import Message
 
@@ -86,7 +86,7 @@ class _Conversations(data.RecordInput):
   def _Fields(self, record: data.Record, *forms: Sequence[str]) -> dict[str, Any]:
     """Returns a record's values, if it has the keys of exactly one of `forms`."""
     given = record.value if isinstance(record.value, dict) else {}
-    fields = {delimited.Fold(str(k)): x for k, x in given.items() if x is not None}
+    fields = {columns.Fold(str(k)): x for k, x in given.items() if x is not None}
     if sum(set(form) <= fields.keys() for form in forms) != 1:
       wanted = ', or else '.join(' and '.join(map(repr, form)) for form in forms)
       raise ValueError(f'expected the keys {wanted}, but found {[*given]}.')

@@ -27,7 +27,7 @@ import sysconfig
 import warnings
 from collections.abc import Iterable, Iterator
 
-from lingo import cache, config, data, errors, fs
+from lingo import cache, config, data, errors, eviction, fs
 from lingo.data import base_source, files
 
 _KINDS = ('prose', 'code')
@@ -41,7 +41,7 @@ class _Corpus(files.FileSet):
   def Typed(self) -> list[tuple[str, tuple[str, ...]]]:
     folder = pathlib.Path(self.root)
     if not all((folder / kind).exists() for kind in _KINDS):
-      _Write(files.CacheDir(folder.name))
+      _Write(eviction.Folder(folder.name))
     return super().Typed()
 
 

@@ -5,11 +5,13 @@ import itertools
 import os
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from lingo import config, data, errors, text
 from lingo.data import patterns, splits
 
 _HEAD = 100
+_DELIMITED = '.tsv', '.csv', '.txt'
 # For each code: the English name, the language's own, and its three-letter codes.
 _LANGUAGES = {
   'ar': 'arabic العربية ara', 'bn': 'bengali বাংলা ben', 'cs': 'czech čeština ces cze',
@@ -43,7 +45,7 @@ def FindParallelText(
   encoding: str = 'utf-8',
   json_lines: bool = False,
 ) -> config.InstantiableParams | None:
-  """Returns a data source for a split: `train.en` with `train.de`, or `train.tsv`.
+  """Returns a data source for a split: `train.en` with `train.de`, or any table.
 
   Args:
     datadir: The folder.
@@ -54,7 +56,7 @@ def FindParallelText(
       no header. By default a header names the two languages, or `source` and `target`;
       with none, the source is the first of two columns.
     encoding: Of text that has no byte-order mark.
-    json_lines: Whether `train.jsonl` serves too, with those columns as its keys.
+    json_lines: Whether JSON Lines ranks with those, and not among the other formats.
   """
   chosen = [name.strip() for name in columns.split(',')] if columns else []
   if columns and not len(chosen) == len(set(filter(None, chosen))) == 2:
@@ -67,7 +69,12 @@ def FindParallelText(
 
   endings: list[splits.Ending] = [(f'.{source}', f'.{target}'), '.tsv', '.csv']
   endings += ['.jsonl'] * json_lines
-  return splits.FindSplit(datadir, split, endings, Source, True, encoding)
+  others: list[splits.Ending] = [
+    (f'.{source}.txt', f'.{target}.txt'),
+    *data.TableEndings(),
+    '.txt',
+  ]
+  return splits.FindSplit(datadir, split, endings, Source, True, encoding, others)
 
 
 def _Source(
@@ -82,15 +89,18 @@ def _Source(
   p = data.SimpleDataSource.Params().Set(file_pattern=pattern)
   if len(found) > 1 or not datadir:
     return p
+  if (ending := patterns.Ending(found[0])) == '.txt':
+    p.file_type = 'tsv'
   if chosen and all(map(str.isdecimal, chosen)):
     return p.Set(columns=[f'#{n}' for n in chosen], has_header=False)
   if chosen:
     return p.Set(columns=chosen)
   path = os.path.join(datadir, found[0])
-  if '.jsonl' in path[-9:].lower() or (rows := _Head(path, encoding)) is None:
-    return p.Set(
-      columns=[source, target]
-    )  # The reader says what is wrong, if anything.
+  if ending not in _DELIMITED:
+    record = splits.FirstRecord(p.Copy().Set(encoding=encoding), datadir)
+    return p.Set(columns=_FindKeys(record, source, target) or [source, target])
+  if (rows := _Head(path, encoding)) is None:  # The reader says what is wrong.
+    return p.Set(columns=[source, target])
   if not (names := _FindHeader(rows, source, target)):
     _RefuseDoubt(path, rows, source, target)
   return p.Set(columns=names, has_header=bool(names))
@@ -99,7 +109,10 @@ def _Source(
 def SourceLike(old: config.Params | None, path: str) -> config.InstantiableParams:
   """Returns a source for a table, or for either of two files, in the languages of `old`."""
   sides = patterns.Split(str(getattr(old, 'file_pattern', '')), '|')
-  columns = [x.removeprefix('#') for x in getattr(old, 'columns', None) or ()]
+  columns = [
+    x.removeprefix('#').removeprefix('translation.')
+    for x in getattr(old, 'columns', None) or ()
+  ]
   names = [patterns.Ending(x)[1:] for x in sides] if len(sides) == 2 else columns
   is_named = len(names) == 2 and not names[0].isdecimal()
   source, target = names if is_named else ('source', 'target')
@@ -108,7 +121,7 @@ def SourceLike(old: config.Params | None, path: str) -> config.InstantiableParam
   if ending[1:] in (source, target):
     stem = name[: name.lower().rindex(ending)]
     found = [splits.Present(folder, f'{stem}.{side}') for side in (source, target)]
-  elif ending not in ('.tsv', '.csv', '.jsonl'):
+  elif ending not in data.TableEndings():
     raise errors.ConfigError(
       f'{path} must be a table of pairs, or one of two files that end in .{source} and '
       f'.{target}. For sentences with no references, use `lingo predict`.'
@@ -143,6 +156,15 @@ def _FindHeader(
   for names in *itertools.product(*spellings), ('source', 'target'), ('src', 'tgt'):
     if any({name.lower() for name in names} <= row for row in folded):
       return list(names)
+  return None
+
+
+def _FindKeys(record: dict[str, Any], source: str, target: str) -> list[str] | None:
+  """Also looks inside a struct, such as the `translation` of Hugging Face's data sets."""
+  structs = {f'{k}.': x for k, x in record.items() if isinstance(x, dict)}
+  for prefix, keys in ({'': record} | structs).items():
+    if names := _FindHeader([list(keys)], source, target):
+      return [prefix + name for name in names]
   return None
 
 

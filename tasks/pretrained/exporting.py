@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from lingo import config, core, errors, fs, hub, layers, text
+from lingo import config, core, errors, fs, hub, layers, stores, text
 from lingo.rewrites import lora
 from lingo.runtime.run import Run
 from lingo.runtime.serving import probe
@@ -45,19 +45,19 @@ def Export(
     checkpoint: `latest`, `best`, a step or a path.
     adapter: Whether to write LoRA's weights as a PEFT adapter, and not merge them.
   """
-  target, run = fs.LocalPath(out, 'The export folder'), Run(logdir)
-  if fs.IsOccupied(target) and not (target / MANIFEST).is_file():
-    raise errors.ConfigError(
-      f'{target} exists and is not an export. Choose another --out.'
-    )
+  target, run = stores.Target(out, MANIFEST), Run(logdir)
   with config.UseAssets(run.directory.assets):
     fitting.Find(run.Build(run.stages[-1].Plain()).task)  # Before any weight is read.
     position = run.LoadForUse(checkpoint)
     task, values = position.model.task, position.model.EvalValues()
     fit, origin = fitting.Find(task), fitting.Origin(task)
-  if adapter and origin and hub.Folder(origin.source) == target:
+  if (
+    adapter
+    and origin
+    and str(target) in (origin.source, str(hub.Folder(origin.source)))
+  ):
     raise errors.ConfigError(f'The adapter needs {target}. Choose another --out.')
-  with fs.Publishing(target) as draft:
+  with stores.Publishing(target, MANIFEST) as draft:
     draft.mkdir()
     files = _TextFiles(task, fit)
     if adapter:

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from lingo import config, errors, hub, text
+from lingo import config, errors, hub, stores, text
 from lingo.config import names
 from lingo.tasks.pretrained import registry
 from lingo.tasks.pretrained.family import Family, Settings
@@ -51,7 +51,7 @@ class Description:
 
 
 def Describe(source: str) -> Description:
-  source = str(hub.Folder(str(source)) or source)
+  source = str(source if stores.IsUrl(source) else hub.Folder(str(source)) or source)
   for kind, known in registry.Families().items():
     if source in vars(known).get('PUBLISHED', ()):
       given = {'model_type': kind, **known.PUBLISHED[source]}

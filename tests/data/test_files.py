@@ -1,7 +1,6 @@
 """Which files are read, as what, and what is said about it."""
 
 import gzip
-import json
 import os
 import zlib
 
@@ -10,7 +9,7 @@ import tensorflow as tf
 
 from lingo import data, errors
 from lingo.config import stored
-from lingo.data import files, records, tally
+from lingo.data import records, tally
 
 
 def Write(folder, contents):
@@ -123,24 +122,21 @@ def test_a_folder_that_may_not_be_listed(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-  'name, damage',
+  'damage',
   [
-    ('1.values', lambda b: b[: len(b) // 2].ljust(len(b), b'\0')),
-    ('1.offsets', lambda b: b[:-8]),
-    ('meta.json', lambda b: b'[]'),
-    ('meta.json', lambda b: json.dumps({'meta': 1, 'digest': None}).encode()),
-    ('meta.json', lambda b: b.replace(b'[100, ', b'[101, ')),
+    lambda b: bytes(len(b) // 2) + b[len(b) // 2 :],
+    lambda b: b[:-8],
+    lambda b: b'',
+    lambda b: b.replace(b'[100, ', b'[101, '),
   ],
 )
-def test_a_damaged_cache_is_made_again(
-  numbers, tmp_path, monkeypatch, caplog, name, damage
-):
+def test_a_damaged_cache_is_made_again(numbers, tmp_path, monkeypatch, caplog, damage):
   def Ids():
     batches = numbers('a', batch_size=50).Instantiate().EvalBatches()
     return [batch.ids.tolist() for batch in batches]
 
   monkeypatch.setenv('LINGO_CACHE', str(tmp_path))
   clean = Ids()
-  (file,) = files.CacheDir('').glob(f'examples-*/*/{name}')
+  (file,) = tmp_path.glob('examples-*/*/head')
   file.write_bytes(damage(file.read_bytes()))
   assert Ids() == clean and 'fails its checksum' in caplog.text

@@ -13,9 +13,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from lingo import errors, fs, metrics
+from lingo import errors, fs, metrics, stores
 from lingo.config import stored
-from lingo.data import patterns
+from lingo.data import formats, patterns
 from lingo.model import base_task
 from lingo.runtime.evaluation import summaries
 from lingo.runtime.evaluation.evaluator import Output, Result
@@ -23,7 +23,7 @@ from lingo.runtime.run import Position, Run
 from lingo.runtime.storage import changes, history
 
 _SAMPLES_SHOWN = 8
-_TABLES = '.csv', '.tsv', '.jsonl', '.conll', '.conllu', '.iob', '.bio'
+_TAGGED = '.conll', '.conllu', '.iob', '.bio'
 _ABOUT = 'about.txt'
 _NO_BEARING = re.compile(
   r'.*\bdatadir$|task\.train\.(?!ema_decay)|task\.eval\.(?!metrics|\w*samples_per_summary)'
@@ -94,18 +94,22 @@ def WriteOnRequest(run: Run, position: Position, dataset: str, result: Result) -
     folder += f'-{_Digest(found)}'
   path = run.directory.path / folder
   try:
-    with contextlib.closing(history.History(run.directory.path)) as log:
+    with (
+      run.directory.Adding(folder),
+      contextlib.closing(history.History(run.directory.path)) as log,
+    ):
       fs.WriteText(path / _ABOUT, ''.join(f'{line}\n' for line in found or [data]))
       Write(log, folder, position.step, result)
   except (errors.UserError, errors.RunError) as e:
     _log.warning(f'The results are not saved. {e}')
     return
+  shown = f'{run.directory.name}/{folder}'
   if found:
     _log.info(
-      f"These are not the run's own data, settings or weights: results are in {path}."
+      f"These are not the run's own data, settings or weights: results are in {shown}."
     )
   elif result.outputs is not None:
-    _log.info(f'The outputs are in {path}.')
+    _log.info(f'The outputs are in {shown}.')
 
 
 def Target(out: fs.PathLike, run: Run, dataset: str) -> pathlib.Path:
@@ -134,7 +138,10 @@ def WriteFile(path: pathlib.Path, step: int, result: Result) -> None:
     lines = []
     for x in result.outputs:
       # A line of plain text that was skipped gets a blank one, so that the rest align.
-      if x.place and patterns.Ending(x.place.file) not in _TABLES:
+      if x.place and patterns.Ending(x.place.file) not in (
+        *formats.TableEndings(),
+        *_TAGGED,
+      ):
         lines += ['\n'] * (x.place.line - 1 - len(lines))
       said = _Text(getattr(x.value, 'parts', {}).get('hypothesis', x.value))
       lines.append(said.replace('\r', '\\r').replace('\n', '\\n') + '\n')
@@ -168,7 +175,7 @@ def _IsOwnData(
     return list(info.data[dataset].values()) == digests
   if os.path.isfile(about):
     return about.read_bytes() == f'{line}\n'.encode()
-  return info.datadir == run.info.datadir or not os.path.isdir(info.datadir)
+  return info.datadir == run.info.datadir or not stores.IsFolder(info.datadir)
 
 
 def _Digest(lines: list[str]) -> str:

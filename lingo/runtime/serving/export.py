@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from lingo import config, core, errors, fs
+from lingo import config, core, errors, fs, stores
 from lingo.config import names, stored
 from lingo.core import arrays, graphs, tf_internals
 from lingo.runtime.run import Position, Run
@@ -26,19 +26,9 @@ MANIFEST = 'export.json'
 _log = logging.getLogger(__name__)
 
 
-def Target(out: fs.PathLike) -> pathlib.Path:
-  """An export replaces only an earlier export."""
-  target = fs.LocalPath(out, 'The export folder')
-  if fs.IsOccupied(target) and not (target / MANIFEST).is_file():
-    raise errors.ConfigError(
-      f'{target} exists and is not an export. Choose another --out.'
-    )
-  return target
-
-
 @contextlib.contextmanager
 def Drafting(
-  run: Run, position: Position, target: pathlib.Path, version: int
+  run: Run, position: Position, target: fs.PathLike, version: int
 ) -> Iterator[tuple[pathlib.Path, dict[str, Any]]]:
   """Yields a folder and its manifest to fill, and then publishes all or nothing."""
   manifest: dict[str, Any] = {
@@ -46,7 +36,7 @@ def Drafting(
     'step': position.step,
     'versions': run_directory.Versions(),
   }
-  with fs.Publishing(target) as draft:
+  with stores.Publishing(target, MANIFEST) as draft:
     (draft / 'assets').mkdir(parents=True)
     for name in assets.Digests(run.directory.assets):
       (draft / 'assets' / name).parent.mkdir(parents=True, exist_ok=True)
@@ -59,7 +49,7 @@ def Drafting(
 
 def Write(run: Run, position: Position, out: fs.PathLike) -> pathlib.Path:
   """Writes a SavedModel."""
-  target = Target(out)
+  target = stores.Target(out, MANIFEST)
   model = run.Build(position.model.stage.Plain())
   values = position.model.EvalValues()
   variables = {path: tf.Variable(x, trainable=False) for path, x in values.items()}

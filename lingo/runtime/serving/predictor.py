@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from lingo import config, decoding, errors, fs
+from lingo import config, decoding, errors, fs, stores
 from lingo.config import names
 from lingo.core import loading
 from lingo.model import inference
@@ -62,14 +62,21 @@ class Predictor:
     """Opens the export or run directory `inference_graph`.
 
     Args:
-      inference_graph: The folder.
+      inference_graph: The folder, or its URL.
       subgraph_name: The subgraph that `Run` calls. Default: `default`, or the first.
       checkpoint: See `Load`. Default: the export's weights, or the run's latest.
       trust_code: Whether to import a frontend or tokenizer that an export brings along.
       xla: Whether a language model compiles its step for a lone prompt. That takes
         seconds, once, and pays after some 400 tokens.
     """
-    folder = fs.LocalPath(inference_graph, 'An export or run directory')
+    if not stores.IsUrl(inference_graph):
+      folder = fs.LocalPath(inference_graph, 'An export or run directory')
+    elif stores.IsFile(
+      f'{(url := stores.Absolute(inference_graph))}/{export.MANIFEST}'
+    ):
+      folder = stores.Fetched(url)
+    else:
+      folder = run_directory.RunDirectory(url).path
     self._Begin(folder / 'assets', subgraph_name, xla)
     if (folder / export.MANIFEST).is_file():
       self._export = found = export.Read(folder, trust_code)

@@ -10,7 +10,7 @@ from lingo.core import building
 
 _HARMLESS = re.compile(
   r"""task\.eval\. | .*\bdatadir$ | task\.train\.(
-    max_steps | save_ | summary_ | early_stop | plan | max_nonfinite | input_stall
+    max_steps | epochs | save_ | summary_ | early_stop | plan | max_nonfinite | input_stall
     | hooks | track | warm_start | init_from_checkpoint_rules)""",
   re.VERBOSE,
 )

@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from lingo import errors, fs
 from lingo.core import arrays
-from lingo.runtime.storage import versioned
+from lingo.runtime.storage import mirror, versioned
 
 FORMAT_VERSION = 1
 _STEP, _NOTES, _POINTER = 'global_step', 'run/state', 'checkpoint'
@@ -75,6 +75,8 @@ def WereSaved(folder: pathlib.Path) -> bool:
 
 def Open(prefix: fs.PathLike) -> Checkpoint:
   """Opens a checkpoint, or any other TensorFlow bundle."""
+  if store := mirror.Around(pathlib.Path(prefix)):
+    store.Fetch(arrays.BundleFiles(prefix))
   tensors, notes = arrays.OpenBundle(prefix), {}
   if _NOTES in tensors:
     try:

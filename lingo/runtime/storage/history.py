@@ -40,7 +40,7 @@ def Latest(path: pathlib.Path, after: int) -> dict[str, Record]:
     record['dataset']: {
       name: math.nan if value is None else value
       for name, value in record.items()
-      if name not in ('step', 'dataset', 'seconds')
+      if name not in ('step', 'dataset', 'seconds', 'epoch')
     }
     for record in ReadRecords(path)
     if record['step'] > after

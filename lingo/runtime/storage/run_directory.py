@@ -19,11 +19,12 @@ from typing import Any
 import filelock
 import tensorflow as tf
 
-from lingo import config, errors, fs
+from lingo import config, errors, fs, stores
 from lingo.config import sources, stored
-from lingo.runtime.storage import checkpoints, history, versioned
+from lingo.runtime.storage import checkpoints, history, lease, mirror, versioned
 
 FORMAT_VERSION = 1
+_REFRESH_SECONDS = 3
 
 # 'latest', 'best', a step, or the path of a checkpoint.
 Choice = str | int | os.PathLike[str]
@@ -50,8 +51,20 @@ class RunInfo:
 
 
 class RunDirectory:
+  """Attributes:
+
+  path: The folder; for a run at a URL, its working copy.
+  name: What users call it: that folder, or the URL.
+  """
+
   def __init__(self, path: str | os.PathLike[str]) -> None:
-    self.path = fs.LocalPath(path, 'The log directory')
+    is_url = stores.IsUrl(path)
+    self.path = (
+      mirror.At(str(path)).path if is_url else fs.LocalPath(path, 'The log directory')
+    )
+    found = mirror.Around(self.path)
+    self._mirror = found if found and found.path == self.path else None
+    self.name = self._mirror.url if self._mirror else str(self.path)
     if any(p.is_file() for p in (self.path, *self.path.parents)):
       raise errors.ConfigError(
         f'The log directory {self.path} is, or is inside, a file.'
@@ -63,6 +76,32 @@ class RunDirectory:
     self._earlier = self.path / 'earlier'
     self._info = self.path / 'run.json'
     self._config = self.path / 'control' / 'config.json'
+    self._refresh_at = 0.0
+    if is_url:
+      self.Refresh()
+
+  def Refresh(self) -> None:
+    """Takes in what a trainer on another machine has uploaded, now and then."""
+    if (
+      self._mirror and not self._is_locked_here and time.monotonic() >= self._refresh_at
+    ):
+      self._mirror.Pull()
+      self._refresh_at = time.monotonic() + _REFRESH_SECONDS
+
+  def RequireLease(self) -> None:
+    if self._mirror:
+      self._mirror.RequireLease()
+
+  def Adding(self, folder: str) -> contextlib.AbstractContextManager[None]:
+    """A block that writes results in a folder of the run, without its lock."""
+    return self._mirror.Adding(folder) if self._mirror else contextlib.nullcontext()
+
+  def Share(self, scratch: pathlib.Path, is_chief: bool) -> None:
+    """Brings each process's files in `scratch` to the chief, who calls this last."""
+    if self._mirror and is_chief:
+      self._mirror.ReceiveParts(scratch)
+    elif self._mirror and not self._is_locked_here:
+      self._mirror.SendParts(scratch)
 
   @property
   def exists(self) -> bool:
@@ -70,6 +109,12 @@ class RunDirectory:
 
   @property
   def is_locked(self) -> bool:
+    return self._is_locked_here or bool(
+      self._mirror and lease.SeemsHeld(lease.Current(self.name))
+    )
+
+  @property
+  def _is_locked_here(self) -> bool:
     with contextlib.suppress(FileNotFoundError), (self.path / '.lock').open() as file:
       try:
         fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -81,6 +126,7 @@ class RunDirectory:
     """Waits while a shared file system does not yet show the run, or that checkpoint."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
+      self.Refresh()
       with contextlib.suppress(OSError, errors.UserError):
         os.listdir(self.path.parent)  # NFS then forgets that it has found nothing.
         os.listdir(self.path)
@@ -94,7 +140,7 @@ class RunDirectory:
   def _Require(self) -> None:
     if not self.exists:
       raise errors.ConfigError(
-        f'{self.path} holds no run (there is no run.json). Check the path, or start one '
+        f'{self.name} holds no run (there is no run.json). Check the path, or start one '
         'with `lingo train --model=NAME --logdir=DIR`.'
       )
 
@@ -186,7 +232,9 @@ class RunDirectory:
     if text.isdecimal() and int(text) in steps:
       return checkpoints.Open(checkpoints.Prefix(self.train, int(text)))
     places = (text, f'{text}.index', text.rpartition('@')[0])
-    if not text.isdecimal() and any(map(os.path.exists, places)):
+    if not text.isdecimal() and (
+      stores.IsUrl(text) or any(map(os.path.exists, places))
+    ):
       return OpenCheckpoint(text)
     raise errors.ConfigError(
       f'There is no checkpoint {text!r}. Choose latest, best, the path of one, or a '
@@ -216,20 +264,37 @@ class RunDirectory:
       lock.acquire(timeout=0.5)  # `is_locked` takes it for a moment.
     except filelock.Timeout:
       raise errors.UserError(
-        f'Another trainer is running in {self.path} and holds its lock. Stop it, or '
+        f'Another trainer is running in {self.name} and holds its lock. Stop it, or '
         'choose another --logdir.'
       ) from None
     except OSError as e:
       raise errors.UserError(f'Cannot write to {self.path}: {e.strerror}.') from None
     try:
-      yield
+      with self._mirror.Leading() if self._mirror else contextlib.nullcontext():
+        yield
     finally:
       lock.release()
 
 
+def _Localized(source: fs.PathLike) -> fs.PathLike:
+  """Returns where the run or checkpoint at a URL can be read here."""
+  if not stores.IsUrl(source):
+    return source
+  url = stores.Absolute(source)
+  in_run = re.fullmatch(r'(.+?)(@\d+|@best|@latest|/train(/ckpt-\d+(\.index)?)?)', url)
+  for run, rest in [(url, ''), *([in_run.group(1, 2)] if in_run else [])]:
+    if stores.IsFile(f'{run}/run.json'):
+      return f'{RunDirectory(run).path}{rest}'
+  if not (names := stores.Children(url)):
+    return stores.WithPrefix(url.removesuffix('.index'))
+  if not (indices := [x for x in names if re.fullmatch(r'ckpt-\d+\.index', x)]):
+    raise errors.DataError(f'There is no run or checkpoint in {url}.')
+  return stores.WithPrefix(f'{url}/{indices[-1].removesuffix(".index")}')
+
+
 def SplitRun(source: fs.PathLike) -> tuple[pathlib.Path, str]:
   """Splits `RUN@STEP`, where STEP may be `best`. Without one, it is `latest`."""
-  whole = fs.LocalPath(source, 'A run or checkpoint')
+  whole = fs.LocalPath(_Localized(source), 'A run or checkpoint')
   found = (
     None if whole.exists() else re.fullmatch(r'(.+)@(\d+|best|latest)', str(whole))
   )
@@ -238,7 +303,7 @@ def SplitRun(source: fs.PathLike) -> tuple[pathlib.Path, str]:
 
 def OpenCheckpoint(source: fs.PathLike) -> checkpoints.Checkpoint:
   """Opens a checkpoint by its prefix, as `RUN@STEP`, or as the newest in a folder."""
-  path, choice = SplitRun(source)
+  path, choice = SplitRun(source := _Localized(source))
   if (path / 'train').is_dir():
     return RunDirectory(path).OpenCheckpoint(choice)
   if path.is_dir():

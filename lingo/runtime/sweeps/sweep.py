@@ -11,7 +11,7 @@ import typing
 from collections.abc import Sequence
 from typing import Any
 
-from lingo import errors
+from lingo import errors, fs
 from lingo.runtime import interrupts
 from lingo.runtime.analysis import comparison
 from lingo.runtime.storage import run_directory, versioned
@@ -35,7 +35,9 @@ class Sweep:
     trials: int | None,
     metric: str | None,
   ) -> None:
-    self._directory = run_directory.RunDirectory(logdir)
+    self._directory = run_directory.RunDirectory(
+      fs.LocalPath(logdir, "A sweep's folder")
+    )
     self._file = self._directory.path / 'sweep.json'
     self._flags, self._metric = list(train_flags), metric
     self._definition = {

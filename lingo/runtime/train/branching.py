@@ -34,19 +34,19 @@ class Branch:
     if directory.exists:  # The same command again, which resumes the branch.
       self.run = Run(logdir, model, overrides, datadir)
       was = self.run.info.parent
-      is_same = was.get('run') == str(path) and choice in (
+      is_same = was.get('run') == run_directory.RunDirectory(path).name and choice in (
         'latest',
         'best',
         str(was.get('step')),
       )
       if not is_same:
         raise errors.ConfigError(
-          f'{directory.path} holds a run that is no branch of {parent}. Choose a new '
+          f'{directory.name} holds a run that is no branch of {parent}. Choose a new '
           '--logdir; or, to resume it, leave out --from.'
         )
       return
     if fs.IsOccupied(directory.path):
-      raise errors.ConfigError(f'{directory.path} is not empty. Choose a new --logdir.')
+      raise errors.ConfigError(f'{directory.name} is not empty. Choose a new --logdir.')
     self.run = Run(path, model, overrides, datadir)
     self._checkpoint = self.run.directory.OpenCheckpoint(choice)
     self.run.RequireOwnAssets(self._checkpoint)
@@ -67,7 +67,7 @@ class Branch:
     assert start.prefix
     run.Checked(start)  # A config that does not fit leaves nothing behind.
     run.Exclusion()
-    lineage = {'run': str(parent.path), 'id': run.info.id, 'step': start.step}
+    lineage = {'run': parent.name, 'id': run.info.id, 'step': start.step}
     inherited = [c for c in run.info.changes if c.get('step', 0) < start.step]
     own: dict[str, Any] = {
       'id': secrets.token_hex(8),

@@ -14,11 +14,12 @@ from lingo.runtime.parallel.pipeline import layout
 from lingo.runtime.run import Run
 from lingo.runtime.state import growth, sizes, warm_start
 from lingo.runtime.storage import assets, changes, checkpoints, own_code, run_directory
+from lingo.runtime.train import epochs
 
 _log = logging.getLogger(__name__)
 
 
-def Prepare(run: Run, allow_changes: bool) -> None:
+def Prepare(run: Run, allow_changes: bool, introduce: bool = True) -> None:
   """The caller holds the directory's lock. A refusal leaves the directory as it was."""
   directory, info = run.directory, run.info
   before = directory.ReadInfo() if directory.exists else None
@@ -40,6 +41,7 @@ def Prepare(run: Run, allow_changes: bool) -> None:
   code = own_code.Code.Current(run.CodeModules(), saved)
   has_changed = False
   if before and is_resuming:
+    epochs.Fit(run)
     has_changed = _CheckChanges(run, before, allow_changes)
     has_changed |= _NoteVersions(run, before.versions)
     has_changed |= _NoteCode(saved, code)
@@ -55,11 +57,13 @@ def Prepare(run: Run, allow_changes: bool) -> None:
   tally.Each(
     lambda x: x.Check(), [x for k, x in inputs.items() if not k.startswith('train')]
   )
+  epochs.Fit(run)
   models = [run.Build(stage) for stage in run.stages]
   for model in models:
     assert model.learners
   for name, source in inputs.items():
-    reports.Introduce(name, source)
+    if introduce:
+      reports.Introduce(name, source)
     models[0].task.CheckInput(name, source)
   for old, new in itertools.pairwise(models):
     growth.SourcePaths(old, new)
@@ -75,6 +79,22 @@ def Prepare(run: Run, allow_changes: bool) -> None:
   info.code = code.Write(directory)
   directory.Write(run.config, info)
   directory.WriteText('model_analysis.txt', sizes.VariableTable(models[-1]))
+
+
+def ConvertAll(run: Run) -> dict[str, list[str]]:
+  """Returns a summary of each data set. A run that has begun is left as it is."""
+  directory = run.directory
+  if not (
+    checkpoints.WereSaved(directory.train) or (directory.exists and directory.is_locked)
+  ):
+    with directory.Locked():
+      Prepare(run, allow_changes=False, introduce=False)
+  inputs = _Inputs(run) | {
+    name: run.EvalInput(name) for name in run.config.datasets.GetKeys()
+  }
+  return dict(
+    zip(inputs, tally.Each(lambda x: x.Prepare(), inputs.values()), strict=True)
+  )
 
 
 def _Inputs(run: Run) -> dict[str, Any]:
@@ -104,7 +124,7 @@ def _CheckChanges(run: Run, before: run_directory.RunInfo, allow_changes: bool) 
   ]
   if serious and not allow_changes:
     raise errors.ConfigError(
-      '\n'.join([f'This is not the run that {run.directory.path} holds:', *serious])
+      '\n'.join([f'This is not the run that {run.directory.name} holds:', *serious])
       + '\nTo resume it as it was, give only --logdir. To go on with these changes, add '
       '--allow_changes. For a new run, choose another --logdir.'
     )

@@ -75,6 +75,8 @@ class Progress(Onlooker):
     name = next(filter(training.metrics.__contains__, names), names[0])
     label = name if name.partition('/')[0] in training.task._Tasks() else 'loss'
     parts = [f'{label} {training.metrics.get(name, math.nan):.4f}']
+    if training._delivery and training._delivery.epoch is not None:
+      parts.append(f'epoch {training._delivery.epoch:.2f}')
     if self._seconds:
       count, unit = (self._tokens, 'tokens') if self._tokens else (self._steps, 'steps')
       left = round((training.last_step - training.step) * self._seconds / self._steps)

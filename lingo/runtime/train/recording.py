@@ -39,7 +39,10 @@ class Recording(Onlooker):
     self, training: Training, dataset: str, values: dict[str, float]
   ) -> None:
     seconds = round(time.monotonic() - self._started, 2)
-    self._log.Add(training.step, dataset, values | {'seconds': seconds})
+    when = {'seconds': seconds}
+    if training._delivery and training._delivery.epoch is not None:
+      when['epoch'] = round(training._delivery.epoch, 4)
+    self._log.Add(training.step, dataset, values | when)
     if dataset == 'train':
       self._log.AddScalars('train', training.step, values)
 

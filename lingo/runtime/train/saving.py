@@ -42,6 +42,7 @@ class Saving(Hook):
     return wants_to
 
   def AfterStep(self, training: Training) -> None:
+    training._run.directory.RequireLease()
     model, step = training._position.model, training.step
     wants_to, training._wants_save = training._wants_save, False
     wants_to = self._Agreed(
@@ -134,13 +135,17 @@ class SavingInPieces(Saving):
 
   def _Start(self, training: Training) -> None:
     team, checkpoint = training._team, training._position.ToCheckpoint()
+    directory = training._run.directory
     scratch = fs.ScratchFolder(self._folder, f'pieces-{training.step}')
     pieces = ((k, piece) for k, x in checkpoint.tensors.items() for piece in x.Pieces())
     with team.WithoutDeadline():
       mine = checkpoints.WriteParts(scratch, team.index, pieces)
+      if not team.is_chief:
+        directory.Share(scratch, is_chief=False)
     parts = [scratch / name for names in team.Gather(mine) for name in names]
     with team.WithoutDeadline():
       if team.is_chief:
+        directory.Share(scratch, is_chief=True)
         whole = dataclasses.replace(checkpoint, tensors={}, parts=parts)
         self._Write(whole, (), self._StepsToKeep(training))
         fs.RemoveDrafts(self._folder, 'pieces-')

@@ -18,6 +18,7 @@ from lingo.runtime.storage import assets, checkpoints, history
 from lingo.runtime.train import (
   compiling,
   early_stopping,
+  epochs,
   excluding,
   hook_states,
   loop,
@@ -67,7 +68,11 @@ class Trainer:
         if team.is_chief
         else None
       )
-    step, name = team.Gather([newest and newest.step, run.info.id])[0]
+    step, name, fitted = team.Gather(
+      [newest and newest.step, run.info.id, run.epoch_steps]
+    )[0]
+    if fitted and not team.is_chief:
+      epochs.Apply(run, fitted)
     if step is not None:
       _log.info(f'Resuming from step {step}.')
     with team.WithoutDeadline():

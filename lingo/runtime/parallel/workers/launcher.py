@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from lingo import config, errors, machine
 from lingo.model import settings
@@ -44,7 +44,9 @@ def Launch(
   with interrupts.Deferred() as signals:
     while not signals:
       with _Started(plan, 'train', directory.path, *profile or ()) as workers:
-        statuses = _Supervise(workers, signals, plan.stall_seconds)
+        statuses = _Supervise(
+          workers, signals, plan.stall_seconds, directory.RequireLease
+        )
       if signals or set(statuses) == {0}:
         return
       _RaiseFailure(statuses)
@@ -141,11 +143,15 @@ def _Pin(worker: Worker, index: int, count: int) -> None:
 
 
 def _Supervise(
-  workers: Sequence[Worker], signals: list[int], stall_seconds: float
+  workers: Sequence[Worker],
+  signals: list[int],
+  stall_seconds: float,
+  check: Callable[[], None] = lambda: None,
 ) -> list[int | None]:
   """Waits for the job to end. Returns each exit status, or None for one that hangs on."""
   deadline, has_told = float('inf'), False
   while True:
+    check()
     statuses = [worker.poll() for worker in workers]
     if None not in statuses or time.monotonic() > deadline:
       return statuses

@@ -3,7 +3,6 @@
 import gc
 import ipaddress
 import logging
-import pathlib
 import signal
 import socket
 import threading
@@ -14,7 +13,7 @@ import uvicorn
 
 from lingo import errors, startup
 from lingo.runtime.serving.server import routes, worker
-from lingo.runtime.storage import checkpoints
+from lingo.runtime.storage import checkpoints, run_directory
 
 _POLL_SECONDS = 1.0
 
@@ -56,16 +55,16 @@ def Serve(service: routes.Service, bound: socket.socket, key: str | None) -> Non
 
 
 class Follower(threading.Thread):
-  """While its block runs, loads the newest checkpoint in a folder beside the old one."""
+  """While its block runs, loads the newest checkpoint of a run beside the old one."""
 
   def __init__(
     self,
     service: routes.Service,
-    folder: pathlib.Path,
+    directory: run_directory.RunDirectory,
     load: Callable[[int], worker.Served],
   ) -> None:
     super().__init__(daemon=True)
-    self._service, self._folder, self._load = service, folder, load
+    self._service, self._directory, self._load = service, directory, load
     self._ended = threading.Event()
 
   def __enter__(self) -> None:
@@ -81,7 +80,8 @@ class Follower(threading.Thread):
     tried = service.served.step
     while not self._ended.wait(_POLL_SECONDS):
       try:
-        newest = max(checkpoints.Steps(self._folder), default=0)
+        self._directory.Refresh()
+        newest = max(checkpoints.Steps(self._directory.train), default=0)
         if newest <= tried or (spare and spare.users):
           continue
         tried, idle, spare = newest, spare, None
