@@ -29,8 +29,10 @@ def Names(record: dict[str, Any]) -> list[str]:
 
 def Select(record: dict[str, Any], columns: Sequence[str]) -> dict[str, Any]:
   """Returns these columns, or all if there are none. A dot reaches into a struct."""
+  if not columns or tuple(record) == columns:
+    return record
   try:
-    return {column: record[column] for column in columns} or record
+    return {column: record[column] for column in columns}
   except KeyError:
     pass
   found = {}

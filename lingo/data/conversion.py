@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import inspect
+import itertools
 import json
 import marshal
 import pathlib
@@ -11,9 +12,14 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from lingo import errors
 from lingo.data import features as features_lib
 from lingo.data import files, formats, records, tables, tally
+
+
+_COUNTED_AT_ONCE = 128
 
 
 def _Imports(module: types.ModuleType, found: dict[Any, None]) -> dict[Any, None]:
@@ -115,7 +121,7 @@ class Converter:
               f'{sorted(keys)}.'
             )
           for name in names:
-            tokens.extend(example[name])
+            tokens.append(example[name])
           if not limits or (example := self._Fitted(example)):
             yield example, numbers[file], line
       except errors.ConfigError:
@@ -123,14 +129,16 @@ class Converter:
       except ValueError as e:
         tally.Fault(f'{part.Path(file)}:{line}: {e}')
       counted.where = ()
-      if len(tokens) > 1 << 14:
+      if len(tokens) >= _COUNTED_AT_ONCE:
         self._Count(tokens, counted)
     self._Count(tokens, counted)
 
   def _Count(self, tokens: list[Any], counted: tally.Tally) -> None:
     if tokens:
-      counted.tokens += len(tokens)
-      counted.unknown += tally.CountUnknown(tokens, self._tokenizer)
+      is_list = isinstance(tokens[0], list)
+      ids = list(itertools.chain(*tokens)) if is_list else np.concatenate(tokens)
+      counted.tokens += len(ids)
+      counted.unknown += tally.CountUnknown(ids, self._tokenizer)
       tokens.clear()
 
   def _Fitted(self, example: features_lib.Example) -> features_lib.Example:

@@ -9,6 +9,8 @@ from lingo import errors
 from lingo.data import columns, formats, tally
 from lingo.text import lines
 
+_Decode = json.JSONDecoder().raw_decode
+
 
 def Read(paths: Sequence[str], options: formats.ReadOptions) -> formats.Numbered:
   path = paths[0]
@@ -69,8 +71,13 @@ def _Lines(path: str, options: formats.ReadOptions) -> formats.Numbered:
 
 def _Parsed(text: str) -> Any:
   try:
-    value = json.loads(text)
-    if '\\ud' in text or '\\uD' in text:  # Half a surrogate pair is not text.
+    value, end = _Decode(text) if text.startswith('{') else (None, 0)
+    if not end or end < len(
+      text
+    ):  # This looks for white space too, which takes longer.
+      value = json.loads(text)
+    # Half a surrogate pair is not text.
+    if '\\' in text and ('\\ud' in text or '\\uD' in text):
       json.dumps(value, ensure_ascii=False).encode()
   except (ValueError, RecursionError) as e:
     cause = f'{e.msg}, column {e.colno}' if isinstance(e, json.JSONDecodeError) else e

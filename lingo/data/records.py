@@ -46,6 +46,12 @@ class Record(NamedTuple):
     """Returns its strings as one, and counts the values that this leaves out."""
     if isinstance(self.value, str):
       return self.value
+    if isinstance(self.value, dict):
+      try:
+        if document := joiner.join(self.value.values()):
+          return document
+      except TypeError:  # Not all are strings, which is rare.
+        pass
     values = self.value.values() if isinstance(self.value, dict) else self.Texts()
     others = [value for value in values if not isinstance(value, str | None)]
     if not (texts := self.Texts()) and (others or not values):
@@ -121,7 +127,7 @@ def _Window(
 
 def _WithoutBlanks(records: Iterator[Record]) -> Iterator[Record]:
   for record in records:
-    if _IsBlank(record):
+    if isinstance(record.value, str) and _IsBlank(record):
       tally.SkipBlank()
     else:
       yield record
@@ -168,7 +174,7 @@ def _Span(file_set: files.FileSet) -> Iterator[Record]:
   is_text = _IsText(file_set)
   end, total = file_set.place or (0, Measure(file_set))
   first, stop = (int(fraction * total) for fraction in file_set.options.span)
-  for record in _All(file_set):
+  for record in _All(file_set) if end <= stop else ():
     start, end = end, end + (len(record.value) + 1 if is_text else 1)
     if start >= stop:
       return

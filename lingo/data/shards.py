@@ -19,11 +19,14 @@ from typing import Any
 import filelock
 import tensorflow as tf
 
-from lingo import errors, eviction, fs, progress, stores
+from lingo import errors, eviction, progress, stores
 from lingo.data import conversion, examples, files, formats, records, tables, tally
 from lingo.text import lines
 
-_SECONDS_ALONE = 1.0  # Shorter work is not worth starting helpers for.
+_SECONDS_ALONE, _BYTES_ALONE = (
+  1.0,
+  256 << 20,
+)  # Shorter work is not worth starting helpers for.
 _POLL_SECONDS = 0.02
 _FILES_IN_PIECE = 256  # Where each is one record.
 
@@ -42,6 +45,10 @@ class _Unit:
   plan: list[Spec] | None = None
   made: dict[int, tables.Shard] = dataclasses.field(default_factory=dict)
   faults: dict[int, errors.DataError] = dataclasses.field(default_factory=dict)
+
+  @property
+  def size(self) -> int:
+    return sum(stores.StatOf(self.part.Path(name)).size for name in self.digests)
 
   @property
   def share_done(self) -> float:
@@ -137,7 +144,8 @@ class Shards:
     """
     units = self._units if chosen is None else [self._units[i] for i in chosen]
     count = size = 0
-    help_at = time.monotonic() + _SECONDS_ALONE
+    is_large = sum(x.size for x in units if not x.share_done) > _BYTES_ALONE
+    help_at = time.monotonic() + _SECONDS_ALONE * (not is_large)
 
     def Tick() -> None:
       nonlocal help_at
@@ -255,7 +263,6 @@ class Shards:
         except (OSError, ValueError) as e:
           if path.exists():
             _log.warning(f'The cached {path} cannot be used ({e}). Making it again.')
-        fs.RemoveDrafts(unit.folder, name)
         self._Write(unit, path, spec, tick)
     except filelock.Timeout:
       return None
@@ -285,8 +292,11 @@ class Shards:
           raise errors.DataError(
             f'{unit.part.Path(name)} has changed since this command began. Run it again.'
           )
-      with fs.Publishing(path, lambda _, e: e) as draft:
-        writer.Finish(draft, notes | {'sample': writer.sample})
+      # It has a checksum, and so need not wait for the disk.
+      writer.Finish(
+        draft := path.with_suffix('.draft'), notes | {'sample': writer.sample}
+      )
+      draft.replace(path)
 
   def _Plan(self, unit: _Unit) -> list[Spec]:
     part, options = unit.part, unit.part.options

@@ -28,6 +28,7 @@ FOLDER = 'examples-v3'
 _LENGTH, _CHECKSUM = 8, 64  # Bytes at the end of a shard.
 _ALIGNMENT = 64
 _MOST_MAPPED = 128  # Each takes a file descriptor.
+_SPOOLED_BYTES = 16 << 20
 _FIRST_EXAMPLES = 16
 _BUFFERED_EXAMPLES = 512
 _BUFFERED_VALUES = 1 << 20
@@ -214,7 +215,7 @@ class Writer(contextlib.ExitStack):
   def __init__(self, folder: pathlib.Path, features: Features) -> None:
     super().__init__()
     self._files = [
-      self.enter_context(tempfile.SpooledTemporaryFile(1 << 20, dir=str(folder)))  # noqa: SIM115
+      self.enter_context(tempfile.SpooledTemporaryFile(_SPOOLED_BYTES, dir=str(folder)))  # noqa: SIM115
       for _ in range(1 + 2 * len(features))
     ]
     self._columns = [
@@ -279,9 +280,11 @@ class _ColumnWriter:
       values = np.frombuffer(b''.join(items), np.uint8)
     elif f.shape == (None,) and isinstance(items[0], list):
       values = np.fromiter(itertools.chain.from_iterable(items), f.dtype)
+    elif f.shape == (None,) and {getattr(x, 'ndim', 0) for x in items} == {1}:
+      values = np.concatenate(items, dtype=f.dtype, casting='unsafe')
     else:
       values = np.concatenate([self._Flatten(item) for item in items])
-    self._values.write(values.tobytes())
+    self._values.write(values.data)
     if f.is_sequence or f.is_string:
       ends = self.size + np.cumsum(list(map(len, items)), dtype=np.int64)
       self._offsets.write(ends.tobytes())

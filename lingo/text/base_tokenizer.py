@@ -78,6 +78,10 @@ class BaseTokenizer(config.Configurable):
         ids += self._EncodeLine(line)
     return ids
 
+  def _DocumentArray(self, text: str) -> np.ndarray:
+    """`EncodeDocument`, which a tokenizer may do faster for a corpus if it is no subclass."""
+    return np.array(self.EncodeDocument(text), np.int32)
+
   def DecodeDocument(self, ids: Iterable[int]) -> str:
     lines: list[list[int]] = [[]]
     eos_id = self.eos_id
@@ -365,7 +369,7 @@ class NormalizingTokenizer(FileTokenizer[_Vocabulary]):
   def _Pieces(self, vocabulary: _Vocabulary) -> Iterable[str]:
     raise NotImplementedError
 
-  @property
+  @functools.cached_property
   def _normal_form(self) -> Any:
     return self.params.normalize and ('NFD' if self._is_decomposed else 'NFC')
 

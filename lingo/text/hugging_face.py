@@ -6,8 +6,10 @@ import logging
 import pathlib
 import tempfile
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
+
+import numpy as np
 
 from lingo import config, errors, fs, hub
 from lingo.text import base_tokenizer
@@ -218,7 +220,7 @@ class HuggingFaceTokenizer(base_tokenizer.FileTokenizer[Any]):
     known = [int(i) for i in ids if i < size]
     return self._vocabulary.decode(known, skip_special_tokens=False)
 
-  @property
+  @functools.cached_property
   def keeps_blank_lines(self) -> bool:  # type: ignore[override]
     """Whether the vocabulary can spell a line end, as GPT-2's can."""
     return self.Decode(self.Encode('\n')) == '\n'
@@ -229,6 +231,26 @@ class HuggingFaceTokenizer(base_tokenizer.FileTokenizer[Any]):
 
   def EncodeDocument(self, text: str) -> list[int]:
     return self.Encode(text) if self.keeps_blank_lines else super().EncodeDocument(text)
+
+  def _DocumentArray(self, text: str) -> np.ndarray:
+    try:
+      if self._encode_directly:
+        return np.from_dlpack(self._encode_directly(text).ids_dlpack)
+    except (UnicodeError, TypeError):  # It holds a surrogate.
+      pass
+    return super()._DocumentArray(text)
+
+  @functools.cached_property
+  def _encode_directly(self) -> Callable[[str], Any] | None:
+    """Before tokenizers 1.0, ids come only as a list."""
+    is_older = hasattr(self._vocabulary, 'encode_special_tokens')
+    if is_older or type(self) is not HuggingFaceTokenizer or not self.keeps_blank_lines:
+      return None
+    return functools.partial(
+      self._vocabulary.encode,
+      add_special_tokens=False,
+      encode_special_tokens=not self.params.parse_special_tokens,
+    )
 
   def DecodeDocument(self, ids: Iterable[int]) -> str:
     return self.Decode(ids) if self.keeps_blank_lines else super().DecodeDocument(ids)

@@ -16,6 +16,7 @@ from lingo.config import params as params_lib
 from lingo.text import base_tokenizer, learning, tokenizer_json, wpm
 
 _WORDS = re.compile('▁+(?=▁)|▁?[^▁]+|▁')
+_INDENT = re.compile('\n[ \t]').search
 _MOST_SEGMENTATIONS = 64
 _MOST_NBEST = 1024
 
@@ -73,6 +74,12 @@ class WpmTokenizer(base_tokenizer.NormalizingTokenizer[wpm.WpmEncoder]):
       indent = line[: len(line) - len(line.lstrip(' \t'))].expandtabs(4)
       return encoder.Merge(wpm.WORD_START * len(indent)) + ids
     return ids
+
+  def _DocumentArray(self, text: str) -> np.ndarray:
+    is_indented = text.startswith((' ', '\t')) or _INDENT(text)
+    if is_indented or type(self) is not WpmTokenizer:
+      return super()._DocumentArray(text)
+    return self._vocabulary.EncodeLines(self.Normalize(text))
 
   def _DecodeLine(self, ids: list[int]) -> str:
     return self._vocabulary.Join(ids).removeprefix(' ')

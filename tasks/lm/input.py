@@ -1,5 +1,6 @@
 """Text for language models."""
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -59,23 +60,32 @@ class PackedTextInput(data.RecordInput):
     keep = self.tokenizer.keeps_blank_lines and not self.params.isolate_documents
     return records.ReadRecords(part, keep_blank_lines=keep)
 
-  def _Examples(self, record: data.Record) -> Iterator[dict[str, list[int]]]:
+  def _Examples(self, record: data.Record) -> Iterator[dict[str, np.ndarray]]:
     document = record.Document('\n')
     is_line = isinstance(record.value, str)
     if not (is_line or (document := document.removesuffix('\n'))):
       tally.Skip('no text')
       return
-    tokenizer = self.tokenizer
-    has_eos = isinstance(tokenizer, text.HuggingFaceTokenizer)
-    if self.params.end_documents and has_eos and not is_line:
-      ids = [*tokenizer.EncodeDocument(document), tokenizer.eos_id]
+    encode = self.tokenizer._DocumentArray
+    if not is_line and self._eos is not None:
+      ids = np.concatenate([encode(document), self._eos])
     else:
-      ids = tokenizer.EncodeDocument(document if record.is_cut else document + '\n')
-    if not self.params.isolate_documents:
+      ids = encode(document if record.is_cut else document + '\n')
+    if not (length := self._longest):
       yield {'tokens': ids}
       return
-    length = self.params.seq_len
     yield from ({'tokens': ids[i : i + length]} for i in range(0, len(ids), length))
+
+  @functools.cached_property
+  def _eos(self) -> np.ndarray | None:
+    """What ends a document of a table, if that is no line end."""
+    has_eos = isinstance(self.tokenizer, text.HuggingFaceTokenizer)
+    is_used = self.params.end_documents and has_eos
+    return np.array([self.tokenizer.eos_id], np.int32) if is_used else None
+
+  @functools.cached_property
+  def _longest(self) -> int:
+    return self.params.seq_len if self.params.isolate_documents else 0
 
   def _View(self, rows: examples.TableExamples, seed: int | None) -> examples.Examples:
     p = self.params

@@ -29,7 +29,7 @@ _OWN_SETTINGS = {
 }
 # The first six have tests for each kind of model. The rest take no experiment.
 _ELSEWHERE = {'golden', 'score', 'embed', 'chat', 'serve', 'harness'}
-_ELSEWHERE |= {'sweep', 'list', 'new', 'port', 'detection-metrics'}
+_ELSEWHERE |= {'sweep', 'list', 'new', 'port', 'detection-metrics', 'cache'}
 
 
 @pytest.mark.slow
@@ -58,7 +58,10 @@ def test_every_command_runs(name, tmp_path, cli):
   is_first = name == family.model and key not in ('t5', 'whisper', 'preferences')
   commands = [
     ('train', f'--model={name}', logdir, f'--datadir={data}', '--max_steps=2', *flags),
-    *((command, logdir, '--json') for command in ('eval', 'show', 'inspect', 'data')),
+    *(
+      (command, logdir, '--json')
+      for command in ('eval', 'show', 'inspect', 'data', 'prepare')
+    ),
     *[('decode', logdir, '--json')] * (key != 'masked'),
     ('export', logdir, f'--out={export}'),
     ('diff', run, name),

@@ -18,24 +18,13 @@ import lingo
 import parallel_toys
 import toys
 from lingo.runtime.storage import checkpoints, history
+from namespaces import Namespace
 from parallel_toys import Last, Plan
 
 pytestmark = pytest.mark.slow
 
 _LONG = {'task.train.max_steps': 300, 'task.train.save_interval_steps': 10}
 _LONG |= {'task.train.save_max_to_keep': 0, 'task.train.learning_rate': 0.001}
-
-
-@contextlib.contextmanager
-def Namespace(*unshare):
-  """Yields what to put before a command, to run it there; nothing if none can be made."""
-  hold = [*unshare, 'sh', '-c', 'ip link set lo up && echo up && exec cat']
-  if not all(map(shutil.which, ('unshare', 'nsenter', 'ip'))):
-    yield []
-    return
-  with subprocess.Popen(hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-    enter = ['nsenter', '-t', str(holder.pid), '-U', '-n', '--preserve-credentials']
-    yield enter if holder.stdout.readline() else []
 
 
 @pytest.fixture(scope='module')
@@ -220,14 +209,29 @@ def test_another_number_of_workers_resumes(tmp_path, start, undisturbed, workers
   assert Last(logdir, 'dev') == pytest.approx(Last(undisturbed, 'dev'), rel=1e-4)
 
 
-def Cluster(start, logdir, changes, model, **options):
+def Cluster(start, logdir, changes, model, flags=(), each=({}, {}), **options):
   with contextlib.ExitStack() as stack:
     held = [stack.enter_context(socket.create_server(('127.0.0.1', 0))) for _ in 'ab']
     jobs = {'worker': [f'127.0.0.1:{server.getsockname()[1]}' for server in held]}
   configs = ({'cluster': jobs, 'task': {'type': 'worker', 'index': i}} for i in (0, 1))
   return [
-    start(logdir, changes, model, TF_CONFIG=json.dumps(c), **options) for c in configs
+    start(logdir, changes, model, *flags, TF_CONFIG=json.dumps(c), **options, **own)
+    for c, own in zip(configs, each, strict=True)
   ]
+
+
+def test_a_mesh_on_machines_that_share_only_a_store(tmp_path, start):
+  changes = {
+    'task.train.epochs': 2,
+    'input.num_samples': 20,
+    'task.train.plan.xla': True,
+  }
+  one, two = toys.Trained(tmp_path / 'one', changes).logdir, tmp_path / 'two'
+  flags = f'--logdir=file://{two}', '--mesh=fsdp:2'
+  caches = [{'LINGO_CACHE': str(tmp_path / name)} for name in 'ab']
+  list(map(Finish, Cluster(start, two, changes, 'toys.Line', flags, caches)))
+  toys.AssertClose(toys.Weights(two), toys.Weights(one))
+  assert checkpoints.Steps(two / 'train') == [5]
 
 
 def test_a_cluster_shares_batch_norm_shampoo_and_evaluation(tmp_path, start):
