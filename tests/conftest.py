@@ -58,5 +58,6 @@ def cli(capsys):
 def fashion_mnist():
   folder = pathlib.Path('/usr/share/datasets/fashion-mnist')
   if not folder.is_dir():
-    pytest.skip("Debian's dataset-fashion-mnist is not installed")
+    refuse = pytest.fail if os.environ.get('CI') else pytest.skip
+    refuse("Debian's dataset-fashion-mnist is not installed")
   return folder

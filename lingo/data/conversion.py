@@ -10,7 +10,7 @@ import pathlib
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,8 @@ from lingo import errors
 from lingo.data import features as features_lib
 from lingo.data import files, formats, records, tables, tally
 
-
 _COUNTED_AT_ONCE = 128
+_CHARACTERS_AT_ONCE = 1 << 19
 
 
 def _Imports(module: types.ModuleType, found: dict[Any, None]) -> dict[Any, None]:
@@ -68,6 +68,18 @@ def Key(part: files.FileSet, *more: Any) -> str:
   return Digest([repr(part.options), typed, code, *more])
 
 
+class Bulk(NamedTuple):
+  """A way to the same examples that is faster for taking many texts at once.
+
+  Attributes:
+    begin: Gives items of a record, each of which starts with its text.
+    finish: Gives the examples of each item, which need no dropping or cutting.
+  """
+
+  begin: Callable[[records.Record], Iterable[Any]]
+  finish: Callable[[list[Any]], Iterable[list[features_lib.Example]]]
+
+
 class Converter:
   """One input's conversion, for any set of files.
 
@@ -79,6 +91,7 @@ class Converter:
     cut: Whether a longer one is cut, not dropped.
     key: Everything else on which the examples depend, fit for JSON.
     tokenizer: That of the features that hold tokens, if any.
+    bulk: If set, it takes the place of `convert`.
   """
 
   def __init__(
@@ -90,8 +103,9 @@ class Converter:
     cut: bool,
     key: Any,
     tokenizer: Any = None,
+    bulk: Bulk | None = None,
   ) -> None:
-    self._tokenizer = tokenizer
+    self._tokenizer, self._bulk = tokenizer, bulk
     self._token_names = [k for k, f in features.items() if f.is_tokens and tokenizer]
     self._read, self._convert, self.features = read, convert, features
     self._limits = {
@@ -102,36 +116,54 @@ class Converter:
     self._cut = cut and bool(self._limits)
     self.key = Digest([key, repr(features), self._limits, self._cut])
 
-  def Rows(
-    self, part: files.FileSet, counted: tally.Tally
-  ) -> Iterator[tuple[features_lib.Example, int, int]]:
+  def Rows(self, part: files.FileSet, counted: tally.Tally) -> tables.Rows:
     """Yields each example, with the number of its file and its line."""
-    numbers = {group[0]: i for i, group in enumerate(part.Match())}
-    keys, names, limits = self.features.keys(), self._token_names, self._limits
     tokens: list[Any] = []  # They are counted many at a time.
+
+    def Examples(record: records.Record) -> Iterator[features_lib.Example]:
+      for example in self._convert(record):
+        if example.keys() != self.features.keys():
+          raise errors.ConfigError(
+            f'An example has the features {sorted(example)}, but _Features declares '
+            f'{sorted(self.features)}.'
+          )
+        tokens.extend(example[name] for name in self._token_names)
+        if len(tokens) >= _COUNTED_AT_ONCE:
+          self._Count(tokens, counted)
+        if fitted := self._Fitted(example):
+          yield fitted
+
+    if not self._bulk:
+      yield from self._Each(part, counted, Examples)
+      self._Count(tokens, counted)
+      return
+    for chunk in _Chunks(self._Each(part, counted, self._bulk.begin)):
+      finished = zip(self._bulk.finish([x[0] for x in chunk]), chunk, strict=True)
+      rows = [
+        (x, file, line) for examples, (_, file, line) in finished for x in examples
+      ]
+      self._Count([row[0][name] for name in self._token_names for row in rows], counted)
+      yield from rows
+
+  def _Each(
+    self,
+    part: files.FileSet,
+    counted: tally.Tally,
+    fn: Callable[[records.Record], Iterable[Any]],
+  ) -> Iterator[tuple[Any, int, int]]:
+    numbers = {group[0]: i for i, group in enumerate(part.Match())}
     for record in self._read(part):
       _, file, line, _ = record
       counted.records += 1
       counted.where = file, line
       try:
-        for example in self._convert(record):
-          if example.keys() != keys:
-            raise errors.ConfigError(
-              f'An example has the features {sorted(example)}, but _Features declares '
-              f'{sorted(keys)}.'
-            )
-          for name in names:
-            tokens.append(example[name])
-          if not limits or (example := self._Fitted(example)):
-            yield example, numbers[file], line
+        for item in fn(record):
+          yield item, numbers[file], line
       except errors.ConfigError:
         raise
       except ValueError as e:
         tally.Fault(f'{part.Path(file)}:{line}: {e}')
       counted.where = ()
-      if len(tokens) >= _COUNTED_AT_ONCE:
-        self._Count(tokens, counted)
-    self._Count(tokens, counted)
 
   def _Count(self, tokens: list[Any], counted: tally.Tally) -> None:
     if tokens:
@@ -151,6 +183,19 @@ class Converter:
       return {}
     tally.Cut(f'too long for {limits}')
     return example | {k: example[k][:n] for k, n in self._limits.items()}
+
+
+def _Chunks(
+  rows: Iterable[tuple[Any, int, int]],
+) -> Iterator[list[tuple[Any, int, int]]]:
+  chunk, size = [], 0
+  for row in rows:
+    chunk.append(row)
+    if (size := size + len(row[0][0]) + 100) >= _CHARACTERS_AT_ONCE:
+      yield chunk
+      chunk, size = [], 0
+  if chunk:
+    yield chunk
 
 
 def Digest(described: Any) -> str:

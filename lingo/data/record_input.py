@@ -139,6 +139,9 @@ class RecordInput(base_input.BaseInputGenerator):
   def _Records(self, part: files.FileSet) -> Iterator[records.Record]:
     return records.ReadRecords(part)
 
+  def _InBulk(self) -> conversion.Bulk | None:
+    return None
+
   def _IsSeparable(self, part: files.FileSet) -> bool:
     """Whether `_Records` gives the same when it is asked for each file, or piece, apart."""
     return type(self)._Records.__module__.startswith('lingo.')
@@ -414,7 +417,14 @@ class RecordInput(base_input.BaseInputGenerator):
     read, limit = Read if p.num_samples else self._Records, self._batching.max_length
     return [
       conversion.Converter(
-        read, self._Examples, self.features, limit, cut, key, self.tokenizer
+        read,
+        self._Examples,
+        self.features,
+        limit,
+        cut,
+        key,
+        self.tokenizer,
+        self._InBulk(),
       )
       for cut in (self._batching.cut_long, True)
     ]

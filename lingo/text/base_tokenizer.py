@@ -78,9 +78,9 @@ class BaseTokenizer(config.Configurable):
         ids += self._EncodeLine(line)
     return ids
 
-  def _DocumentArray(self, text: str) -> np.ndarray:
-    """`EncodeDocument`, which a tokenizer may do faster for a corpus if it is no subclass."""
-    return np.array(self.EncodeDocument(text), np.int32)
+  def _EncodeDocuments(self, texts: Sequence[str]) -> list[np.ndarray]:
+    """`EncodeDocument` of each. A faster way passes by a subclass's methods."""
+    return [np.array(self.EncodeDocument(text), np.int32) for text in texts]
 
   def DecodeDocument(self, ids: Iterable[int]) -> str:
     lines: list[list[int]] = [[]]

@@ -1,12 +1,13 @@
 """The tokenizer of a pretrained model."""
 
+import contextlib
 import functools
 import json
 import logging
 import pathlib
 import tempfile
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -232,25 +233,18 @@ class HuggingFaceTokenizer(base_tokenizer.FileTokenizer[Any]):
   def EncodeDocument(self, text: str) -> list[int]:
     return self.Encode(text) if self.keeps_blank_lines else super().EncodeDocument(text)
 
-  def _DocumentArray(self, text: str) -> np.ndarray:
-    try:
-      if self._encode_directly:
-        return np.from_dlpack(self._encode_directly(text).ids_dlpack)
-    except (UnicodeError, TypeError):  # It holds a surrogate.
-      pass
-    return super()._DocumentArray(text)
-
-  @functools.cached_property
-  def _encode_directly(self) -> Callable[[str], Any] | None:
-    """Before tokenizers 1.0, ids come only as a list."""
+  def _EncodeDocuments(self, texts: Sequence[str]) -> list[np.ndarray]:
+    # Before tokenizers 1.0, ids come only as a list.
     is_older = hasattr(self._vocabulary, 'encode_special_tokens')
-    if is_older or type(self) is not HuggingFaceTokenizer or not self.keeps_blank_lines:
-      return None
-    return functools.partial(
-      self._vocabulary.encode,
-      add_special_tokens=False,
-      encode_special_tokens=not self.params.parse_special_tokens,
-    )
+    if self.keeps_blank_lines and not is_older:
+      encode = functools.partial(
+        self._vocabulary.encode,
+        add_special_tokens=False,
+        encode_special_tokens=not self.params.parse_special_tokens,
+      )
+      with contextlib.suppress(UnicodeError, TypeError):  # One holds a surrogate.
+        return [np.from_dlpack(encode(text).ids_dlpack) for text in texts]
+    return super()._EncodeDocuments(texts)
 
   def DecodeDocument(self, ids: Iterable[int]) -> str:
     return self.Decode(ids) if self.keeps_blank_lines else super().DecodeDocument(ids)

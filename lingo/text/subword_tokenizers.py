@@ -1,11 +1,12 @@
 """Tokenizers that cut words into pieces."""
 
+import functools
 import itertools
 import math
 import pathlib
 import random
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,10 @@ import sentencepiece
 
 from lingo import config, errors
 from lingo.config import params as params_lib
-from lingo.text import base_tokenizer, learning, tokenizer_json, wpm
+from lingo.text import base_tokenizer, learning, tokenizer_json, wpm, wpm_corpus
 
 _WORDS = re.compile('▁+(?=▁)|▁?[^▁]+|▁')
-_INDENT = re.compile('\n[ \t]').search
+_INDENTED = re.compile('\n[ \t]').search
 _MOST_SEGMENTATIONS = 64
 _MOST_NBEST = 1024
 
@@ -75,11 +76,16 @@ class WpmTokenizer(base_tokenizer.NormalizingTokenizer[wpm.WpmEncoder]):
       return encoder.Merge(wpm.WORD_START * len(indent)) + ids
     return ids
 
-  def _DocumentArray(self, text: str) -> np.ndarray:
-    is_indented = text.startswith((' ', '\t')) or _INDENT(text)
-    if is_indented or type(self) is not WpmTokenizer:
-      return super()._DocumentArray(text)
-    return self._vocabulary.EncodeLines(self.Normalize(text))
+  def _EncodeDocuments(self, texts: Sequence[str]) -> list[np.ndarray]:
+    found = self._corpus_encoder.Encode(list(map(self.Normalize, texts)))
+    if _INDENTED('\n'.join(['', *texts])):
+      for i in (i for i, text in enumerate(texts) if _INDENTED(f'\n{text}')):
+        found[i] = np.array(self.EncodeDocument(texts[i]), np.int32)
+    return found
+
+  @functools.cached_property
+  def _corpus_encoder(self) -> wpm_corpus.CorpusEncoder:
+    return wpm_corpus.CorpusEncoder(self._vocabulary)
 
   def _DecodeLine(self, ids: list[int]) -> str:
     return self._vocabulary.Join(ids).removeprefix(' ')

@@ -1,13 +1,12 @@
 """Lingvo's word-piece algorithm."""
 
-import array
 import heapq
-import itertools
 import operator
 import os
 import random
 import re
-from collections.abc import Callable, Iterable, Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,10 +20,9 @@ SPECIALS = ('<unk>', '<s>', '</s>')
 ASCII_SPACE = ' \t\n\r\f\v'
 SplitWords = re.compile(f'[^{ASCII_SPACE}]+').findall
 
-_NO_PIECE = 1 << 29  # Python compares small ints sooner.
+_NO_PIECE = sys.maxsize
 _LONG_WORD = 48  # Up to here, scanning a list is quicker than keeping a heap.
 _MOST_REMEMBERED = 500_000
-_LINE_END = b'\xff'  # No text has this byte.
 
 
 def ReadPieces(path: str | os.PathLike) -> list[str]:
@@ -36,24 +34,6 @@ def ReadPieces(path: str | os.PathLike) -> list[str]:
 
 def _WantsTensors(given: Any) -> bool:
   return tf.is_tensor(given) or not tf.compat.v1.executing_eagerly_outside_functions()
-
-
-class _PackedWords(dict[bytes, bytes]):
-  """The ids of words as the bytes of int32s, so that a text needs no loop in Python."""
-
-  def __init__(self, merge: Callable[[str], list[int]], end_id: int) -> None:
-    self._merge, self._end_id = merge, end_id
-
-  def __missing__(self, word: bytes) -> bytes:
-    ids = [self._end_id]
-    if word != _LINE_END:
-      ids = self._merge(WORD_START + word.decode(errors='surrogatepass'))
-    packed = array.array('i', ids).tobytes()
-    if len(self) >= _MOST_REMEMBERED:
-      self.clear()
-    if len(word) < 2 * _LONG_WORD:
-      self[word] = packed
-    return packed
 
 
 class WpmEncoder:
@@ -84,9 +64,7 @@ class WpmEncoder:
     self.unk_id, self.sentence_start_id, self.sentence_end_id = (
       self._ids.pop(special) for special in SPECIALS
     )
-    self._characters = {piece for piece in self._ids if len(piece) == 1}
     self._known_words: dict[str, list[int]] = {}
-    self._packed = _PackedWords(self.Merge, self.sentence_end_id)
 
   def Encode(self, text: Any, seed: int = 0) -> tuple[Any, Any]:
     """Returns ids and pieces: lists or, for a tensor or in a `tf.Graph`, tensors.
@@ -126,14 +104,6 @@ class WpmEncoder:
       ids += word_ids
     return ids
 
-  def EncodeLines(self, text: str) -> np.ndarray:
-    """Returns `EncodeIds` of each line, with the end of a sentence between two."""
-    # Bytes split at exactly the ASCII spaces, and are quicker to hash.
-    content = text.encode(errors='surrogatepass').replace(b'\n', b' %b ' % _LINE_END)
-    return np.frombuffer(
-      b''.join(map(self._packed.__getitem__, content.split())), np.int32
-    )
-
   def Sample(self, text: str, seed: int) -> list[int]:
     """Returns the ids with dropout."""
     rng = random.Random(f'{seed} {text}')
@@ -158,22 +128,20 @@ class WpmEncoder:
       joins = next(stops, joins)
     find = self._ids.get
     # An unknown character joins nothing, and no piece holds a line end.
-    is_known = self._characters.issuperset(word)
-    parts = list(word) if is_known else [c if c in self._ids else '\n' for c in word]
+    parts = [c if c in self._ids else '\n' for c in word]
     merge = self._MergeByScan if len(word) <= _LONG_WORD else self._MergeByHeap
-    return list(map(find, merge(parts, joins), itertools.repeat(self.unk_id)))
+    return [find(part, self.unk_id) for part in merge(parts, joins)]
 
   def _MergeByScan(self, parts: list[str], joins: int) -> Sequence[str]:
-    find, pieces = self._ids.get, self.pieces
-    pairs = map(operator.add, parts, parts[1:])
-    ranks = list(map(find, pairs, itertools.repeat(_NO_PIECE)))
+    find = self._ids.get
+    ranks = [find(pair, _NO_PIECE) for pair in map(operator.add, parts, parts[1:])]
     for _ in range(joins):
       best = min(ranks)
       if best == _NO_PIECE:
         break
       i = ranks.index(best)
       del ranks[i], parts[i]
-      parts[i] = joined = pieces[best]
+      parts[i] = joined = self.pieces[best]
       if i:
         ranks[i - 1] = find(parts[i - 1] + joined, _NO_PIECE)
       if i < len(ranks):

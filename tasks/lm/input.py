@@ -1,12 +1,12 @@
 """Text for language models."""
 
-import functools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from lingo import config, core, data, errors, text
-from lingo.data import batching, examples, files, records, tally
+from lingo.data import batching, conversion, examples, files, records, tally
 
 
 class PackedTextInput(data.RecordInput):
@@ -43,6 +43,9 @@ class PackedTextInput(data.RecordInput):
       raise errors.ConfigError(
         f'`seq_len` must be positive, not {self.params.seq_len}.'
       )
+    has_eos = isinstance(self.tokenizer, text.HuggingFaceTokenizer)
+    self._uses_eos = has_eos and params.end_documents
+    self._longest = params.seq_len if params.isolate_documents else 0
 
   def _Batching(self) -> batching.Options:
     p = self.params
@@ -60,32 +63,39 @@ class PackedTextInput(data.RecordInput):
     keep = self.tokenizer.keeps_blank_lines and not self.params.isolate_documents
     return records.ReadRecords(part, keep_blank_lines=keep)
 
-  def _Examples(self, record: data.Record) -> Iterator[dict[str, np.ndarray]]:
+  def _Examples(self, record: data.Record) -> Iterator[dict[str, list[int]]]:
+    for document, ends_in_eos in self._Documents(record):
+      ids = self.tokenizer.EncodeDocument(document)
+      yield from self._Rows([*ids, self.tokenizer.eos_id] if ends_in_eos else ids)
+
+  def _InBulk(self) -> conversion.Bulk | None:
+    def Finish(documents: list[tuple[str, bool]]) -> Iterator[list[dict[str, Any]]]:
+      texts, ends = zip(*documents, strict=True)
+      eos = np.array([self.tokenizer.eos_id], np.int32)
+      for ids, ends_in_eos in zip(
+        self.tokenizer._EncodeDocuments(texts), ends, strict=True
+      ):
+        yield self._Rows(np.concatenate([ids, eos]) if ends_in_eos else ids)
+
+    is_fast = type(self.tokenizer) in (text.WpmTokenizer, text.HuggingFaceTokenizer)
+    is_own = type(self)._Examples is PackedTextInput._Examples
+    return conversion.Bulk(self._Documents, Finish) if is_fast and is_own else None
+
+  def _Documents(self, record: data.Record) -> list[tuple[str, bool]]:
+    """Returns its text, if it has any, and whether an EOS is to follow."""
     document = record.Document('\n')
     is_line = isinstance(record.value, str)
     if not (is_line or (document := document.removesuffix('\n'))):
       tally.Skip('no text')
-      return
-    encode = self.tokenizer._DocumentArray
-    if not is_line and self._eos is not None:
-      ids = np.concatenate([encode(document), self._eos])
-    else:
-      ids = encode(document if record.is_cut else document + '\n')
+      return []
+    if self._uses_eos and not is_line:
+      return [(document, True)]
+    return [(document if record.is_cut else document + '\n', False)]
+
+  def _Rows(self, ids: Any) -> list[dict[str, Any]]:
     if not (length := self._longest):
-      yield {'tokens': ids}
-      return
-    yield from ({'tokens': ids[i : i + length]} for i in range(0, len(ids), length))
-
-  @functools.cached_property
-  def _eos(self) -> np.ndarray | None:
-    """What ends a document of a table, if that is no line end."""
-    has_eos = isinstance(self.tokenizer, text.HuggingFaceTokenizer)
-    is_used = self.params.end_documents and has_eos
-    return np.array([self.tokenizer.eos_id], np.int32) if is_used else None
-
-  @functools.cached_property
-  def _longest(self) -> int:
-    return self.params.seq_len if self.params.isolate_documents else 0
+      return [{'tokens': ids}]
+    return [{'tokens': ids[i : i + length]} for i in range(0, len(ids), length)]
 
   def _View(self, rows: examples.TableExamples, seed: int | None) -> examples.Examples:
     p = self.params

@@ -9,7 +9,6 @@ import subprocess
 import sys
 
 import hypothesis
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
@@ -21,7 +20,7 @@ import toys
 from lingo import config, data, errors, eviction, text
 from lingo.data import rounds, shards, tables
 from lingo.model import experiment
-from lingo.text import lines
+from lingo.text import lines, wpm_corpus
 
 
 @pytest.fixture(autouse=True)
@@ -183,37 +182,49 @@ def test_helpers_share_the_work_and_change_nothing(
   assert len(written) == 9
   assert Cached('helped', '3', lambda x: x.wait(100)) == alone and len(written) == 10
   # A new process would not know of this.
-  monkeypatch.setattr(
-    text.WpmTokenizer, '_DocumentArray', lambda *_: np.ones(3, np.int32)
-  )
+  monkeypatch.setattr(text.WpmTokenizer, 'Normalize', lambda _, x: x[::-1])
   with caplog.at_level(logging.INFO):
     Cached('odd', '2', lambda x: x.wait(100))
   assert len(written) == 19 and 'converted on one core' in caplog.text
 
 
-_TEXT = st.text(st.sampled_from('ab é\n\t\r\xa0\x1c\u0301字\ud800<|>'), max_size=20)
+_WORDS = st.text(st.sampled_from('aab'), max_size=30)
+_TEXT = st.lists(
+  _WORDS | st.sampled_from([*' é\n\t\r\xa0\x1c\0\u0301字\ud800', '<|endoftext|>'])
+)
 
 
-def test_a_corpus_is_encoded_as_any_text_is(tmp_path):
-  pieces = text.WpmTokenizer.Params().Set(vocab_size=20).Instantiate()
-  pieces.Fit(lambda: ['  ab ba é', 'aab'])
+def test_a_corpus_is_encoded_as_any_text_is(tmp_path, monkeypatch):
+  monkeypatch.setattr(wpm_corpus, '_SLOT_BITS', 3)
+  monkeypatch.setattr(wpm_corpus, '_MOST_WORDS', 50)
+  pieces = text.WpmTokenizer.Params().Set(vocab_size=30).Instantiate()
+  pieces.Fit(lambda: ['  ab ba é', 'aab aaaa abab baaab bbb'])
   tiny_pretrained.WriteGpt2(tmp_path / 'model')
   tokens = dict.fromkeys(['unk_token', 'sos_token', 'eos_token'], '<|endoftext|>')
   published = text.HuggingFaceTokenizer.Params().Set(
     source=str(tmp_path / 'model'), **tokens
   )
+  published = published.Instantiate()
 
-  @hypothesis.settings(max_examples=200)
-  @hypothesis.given(
-    _TEXT | st.just('a<|endoftext|>'),
-    st.sampled_from([pieces, published.Instantiate()]),
-  )
-  def Check(document, tokenizer):
-    assert tokenizer._DocumentArray(document).tolist() == tokenizer.EncodeDocument(
-      document
-    )
+  @hypothesis.settings(max_examples=150)
+  @hypothesis.given(st.lists(_TEXT.map(''.join), max_size=4))
+  def Check(texts):
+    for tokenizer in pieces, published:
+      found = [ids.tolist() for ids in tokenizer._EncodeDocuments(texts)]
+      assert found == list(map(tokenizer.EncodeDocument, texts))
 
   Check()
+
+
+def test_multi30k_is_encoded_alike_in_bulk(shared_data):
+  texts = list(text.ReadLines(shared_data / 'multi30k' / 'train.de.gz'))
+  p = text.WpmTokenizer.Params().Set(
+    vocab_filepath=str(shared_data / 'lingvo' / 'wpm-ende.voc')
+  )
+  tokenizer = p.Instantiate()
+  for some in texts[:9000], texts[9000:]:
+    found = [ids.tolist() for ids in tokenizer._EncodeDocuments(some)]
+    assert found == list(map(tokenizer.EncodeDocument, some))
 
 
 def test_the_cache_keeps_its_limit_and_what_is_in_use(
