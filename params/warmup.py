@@ -4,6 +4,8 @@ from typing import Any
 
 from lingo.optim import fitting
 
+Within = fitting.Warmup
+
 
 def Steps(recipe: Any) -> int:
   """Returns WARMUP_STEPS, or fewer if SCHEDULE_STEPS has been made short without it."""
@@ -11,5 +13,5 @@ def Steps(recipe: Any) -> int:
     if 'WARMUP_STEPS' in settings:
       break
     if 'SCHEDULE_STEPS' in settings:
-      return fitting.Warmup(recipe.WARMUP_STEPS, recipe.SCHEDULE_STEPS)
+      return Within(recipe.WARMUP_STEPS, recipe.SCHEDULE_STEPS)
   return recipe.WARMUP_STEPS

@@ -18,7 +18,7 @@ from lingo.data.lingvo_inputs import (
 )
 from lingo.data.record_input import RecordInput, RowByRow
 from lingo.data.records import Record
-from lingo.data.splits import FileKinds, FindSplit
+from lingo.data.splits import FileKinds, FindClassNames, FindSplit
 from lingo.data.step_sources import CrossBatchMixingDataSource, CurriculumDataSource
 from lingo.data.tf_sources import (
   CustomTFDatasetTransform,
@@ -43,6 +43,7 @@ __all__ = [
   'Delivery',
   'Feature',
   'FileKinds',
+  'FindClassNames',
   'FindSplit',
   'Place',
   'PrefixedDataSource',

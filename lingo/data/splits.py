@@ -177,7 +177,7 @@ def Column(record: dict[str, Any], usual: Sequence[str]) -> str:
   return next((x for x in usual if columns.Key(x, columns.Names(record))), usual[0])
 
 
-def ClassNames(
+def FindClassNames(
   source: config.InstantiableParams, datadir: str | None, column: str
 ) -> list[str]:
   """Returns the names that the files give to the numbers in a column, if they do."""

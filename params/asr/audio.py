@@ -3,7 +3,6 @@
 from lingo import config, layers, model, optim
 from lingo.params import warmup
 from lingo.tasks import asr
-from lingo.tasks.asr import layout
 
 
 @config.RegisterSingleTaskModel
@@ -27,7 +26,7 @@ class Conformer(model.SingleTaskModelParams):
   EVAL_STEPS = 500
 
   def _Input(self, split: str) -> config.InstantiableParams | None:
-    source = layout.FindSpeech(
+    source = asr.FindSpeech(
       self.datadir, split, self.ENCODING, ['.tfrecord', '.tfrecords']
     )
     if source is None:

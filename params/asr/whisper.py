@@ -3,7 +3,6 @@
 from lingo import config
 from lingo.params import fine_tuning
 from lingo.tasks import asr, pretrained
-from lingo.tasks.asr import layout
 
 
 @config.RegisterSingleTaskModel
@@ -16,7 +15,7 @@ class FineTune(fine_tuning.FineTune):
   LEARNING_RATE = 1e-5
 
   def _Split(self, split: str) -> config.InstantiableParams | None:
-    source = layout.FindSpeech(self.datadir, split, self.ENCODING)
+    source = asr.FindSpeech(self.datadir, split, self.ENCODING)
     task = self.Task()
     return source and asr.WhisperInput.Params().Set(
       file_datasource=source,

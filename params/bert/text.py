@@ -4,7 +4,6 @@ import functools
 from collections.abc import Sequence
 
 from lingo import config, data, errors, model, optim, rewrites
-from lingo.data import splits
 from lingo.tasks import bert, pretrained
 
 
@@ -43,7 +42,7 @@ class _FineTune(model.SingleTaskModelParams):
     )
     if source and 'label_names' in p:
       column = p.tag_column if 'tag_column' in p else p.label_column
-      p.label_names = splits.ClassNames(source, self.datadir, column)
+      p.label_names = data.FindClassNames(source, self.datadir, column)
     return source and p.Set(
       file_datasource=source,
       tokenizer=pretrained.TokenizerParams(self.PRETRAINED),

@@ -1,8 +1,9 @@
 """Character models of Tiny Shakespeare. `--datadir` is the folder of its input.txt."""
 
+import os
+
 from lingo import config, core, data, layers, model, optim, text
-from lingo.data import splits
-from lingo.optim import fitting
+from lingo.params import warmup
 from lingo.tasks import lm
 
 
@@ -23,12 +24,12 @@ class NanoGpt(model.SingleTaskModelParams):
     source = data.SimpleDataSource.Params().Set(
       file_pattern='input.txt', span=span, encoding=self.ENCODING
     )
-    if self.datadir and not splits.HasFiles(source, self.datadir):
+    if data.FileKinds(self.datadir) and not os.path.exists(f'{self.datadir}/input.txt'):
       split, others = 'dev' if span[0] else 'train', data.TableEndings()
       found = data.FindSplit(
         self.datadir, split, ['.txt'], None, True, self.ENCODING, others
       )
-      source = found if found and splits.HasFiles(found, self.datadir) else source
+      source = found if found and found.file_pattern != 'input.txt' else source
     return lm.PackedTextInput.Params().Set(
       file_datasource=source,
       tokenizer=text.CharTokenizer.Params(),
@@ -67,7 +68,7 @@ class NanoGpt(model.SingleTaskModelParams):
       optimizer=optim.AdamW.Params().Set(beta2=0.99, weight_decay=0.1),
       learning_rate=self.LEARNING_RATE,
       lr_schedule=optim.WarmupCosineSchedule.Params().Set(
-        warmup_steps=fitting.Warmup(100, self.STEPS),
+        warmup_steps=warmup.Within(100, self.STEPS),
         total_steps=self.STEPS,
         final_value=0.1,
       ),
@@ -96,7 +97,7 @@ class Fast(NanoGpt):
     p.train.Set(
       optimizer=optim.Muon.Params(),
       lr_schedule=optim.WarmupHoldDecaySchedule.Params().Set(
-        warmup_steps=fitting.Warmup(10, self.STEPS),
+        warmup_steps=warmup.Within(10, self.STEPS),
         decay_start=self.STEPS // 3,
         total_steps=self.STEPS,
         final_value=0.02,

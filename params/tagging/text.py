@@ -1,7 +1,6 @@
 """Taggers for a folder of one's own JSON Lines or CoNLL files, trained from scratch."""
 
 from lingo import config, core, data, layers, model, optim, text
-from lingo.data import splits
 from lingo.params import warmup
 from lingo.tasks import bert
 
@@ -36,7 +35,7 @@ class _Tagging:
         file_datasource=source,
         token_column=self.TOKEN_COLUMN,
         tag_column=column,
-        label_names=splits.ClassNames(source, self.datadir, column),
+        label_names=data.FindClassNames(source, self.datadir, column),
         tokenizer=text.WpmTokenizer.Params().Set(vocab_size=self.VOCAB_SIZE),
         max_length=self.MAX_LENGTH,
         token_budget=self.TOKEN_BUDGET,

@@ -2,6 +2,7 @@
 
 from lingo.tasks.asr.frontend import Transcriber
 from lingo.tasks.asr.input import SpeechInput
+from lingo.tasks.asr.layout import FindSpeech
 from lingo.tasks.asr.log_mel import MelAsrFrontend
 from lingo.tasks.asr.model import CtcModel
 from lingo.tasks.asr.spec_augment import SpecAugment
@@ -11,6 +12,7 @@ from lingo.tasks.asr.whisper_frontend import WhisperTranscriber
 
 __all__ = [
   'CtcModel',
+  'FindSpeech',
   'MelAsrFrontend',
   'SpecAugment',
   'SpeechInput',

@@ -103,7 +103,7 @@ def _FromTables(
     return []
   record = splits.FirstRecord(train, datadir)
   image, label = (splits.Column(record, usual) for usual in (_IMAGES, _LABELS))
-  names = splits.ClassNames(train, datadir, label)
+  names = data.FindClassNames(train, datadir, label)
   if not names and isinstance(record.get(label), str):
     part = splits.Files(train.Set(columns=[label]), datadir)
     with tally.Ignoring():

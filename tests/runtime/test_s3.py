@@ -74,7 +74,8 @@ class Store:
 
 def Finish(process, status=0):
   assert process.wait(200) == status, process.log.read_text()
-  assert _SECRET not in (log := process.log.read_text())
+  log = process.log.read_text()
+  assert _SECRET not in log
   return log
 
 
@@ -162,7 +163,8 @@ def test_a_run_lives_in_a_store_that_misbehaves(store, tmp_path):
     session.Evaluate('dev')
     session.Export('s3://bucket/export')
     options = {'temperature': 0, 'max_length': 5}
-    assert lingo.Predictor('s3://bucket/export').Predict('the', **options) == session.Predict('the', **options)
+    exported = lingo.Predictor('s3://bucket/export')
+    assert exported.Predict('the', **options) == session.Predict('the', **options)
     warm = {'task.train.warm_start.checkpoint': 's3://bucket/run@20'}
     lingo.Session(toys.Lm, 'warm', datadir='corpus', overrides=warm).Save()
   """
