@@ -78,7 +78,8 @@ def ShowBytes(count: float) -> str:
 
 def ParseBytes(text: str, what: str) -> int:
   """`4GiB` and `4G` are powers of 1,024, and `4GB` of 1,000."""
-  if not (found := re.fullmatch(r'(\d*\.?\d+) ?([kmgt]?)(i?b?)', text.strip().lower())):
+  found = re.fullmatch(r'(\d*\.?\d+) *([kmgt]?)(i?b?)', text.strip().lower())
+  if not found or (float(found[1]) and not found[2] + found[3]):
     raise errors.ConfigError(f'{what} is a size such as 500MiB or 4GiB, not {text!r}.')
   base = 1000 if found[3] == 'b' else 1024
   return int(float(found[1]) * base ** ' kmgt'.index(found[2] or ' '))

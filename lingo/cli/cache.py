@@ -16,7 +16,11 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
   add(
     'action', nargs='?', choices=['list', 'prune'], default='list', help='default: list'
   )
-  add('--max_size', help='prune: the oldest go until this is left, as in 10GiB')
+  add(
+    '--max_size',
+    type=flags.Size,
+    help='prune: the oldest go until this is left, as in 10GiB',
+  )
   add(
     '--older_than', type=float, metavar='DAYS', help='prune: only what is idle so long'
   )
@@ -32,9 +36,8 @@ def Run(args: argparse.Namespace) -> None:
 
   limit = eviction.Limit()
   if args.action == 'prune':
-    most = machine.ParseBytes(args.max_size or '0', '--max_size')
-    entries, size = eviction.Prune(most, IsChosen)
-  elif args.max_size:
+    entries, size = eviction.Prune(args.max_size or 0, IsChosen)
+  elif args.max_size is not None:
     raise errors.ConfigError('--max_size goes with `lingo cache prune`.')
   else:
     listed = eviction.List()

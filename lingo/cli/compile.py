@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import Any
 
-from lingo import errors, fs
+from lingo import errors, fs, machine
 from lingo.cli import flags
 
 
@@ -53,7 +53,7 @@ def _Print(report: dict[str, Any]) -> None:
   from lingo.runtime import tables
 
   def Size(count: int) -> str:
-    return tables.Bytes(count).rjust(10)
+    return machine.ShowBytes(count).rjust(10)
 
   mesh = ','.join(f'{axis}:{size}' for axis, size in report['mesh'].items())
   print(

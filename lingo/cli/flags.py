@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from lingo import config, errors
+from lingo import config, errors, machine
 from lingo.config import overrides
 
 # Flags that stand for an override: the path, the type and the help of each.
@@ -164,6 +164,13 @@ def AddEager(parser: argparse.ArgumentParser) -> None:
     action='store_true',
     help='run layers on real values, as breakpoint() needs',
   )
+
+
+def Size(text: str) -> int:
+  try:
+    return machine.ParseBytes(text, 'This')
+  except errors.ConfigError as e:
+    raise argparse.ArgumentTypeError(str(e)) from None
 
 
 def AddJson(parser: argparse.ArgumentParser) -> None:

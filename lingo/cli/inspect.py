@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import Any
 
-from lingo import config
+from lingo import config, machine
 from lingo.cli import flags
 
 
@@ -140,10 +140,10 @@ def _Row(layer: dict[str, Any]) -> tuple[Any, ...]:
 
 
 def _Sizes(entry: dict[str, Any]) -> list[str]:
-  from lingo.runtime import tables
 
   return [
-    tables.Bytes(entry[key]).rjust(10) for key in ('weight_bytes', 'optimizer_bytes')
+    machine.ShowBytes(entry[key]).rjust(10)
+    for key in ('weight_bytes', 'optimizer_bytes')
   ]
 
 

@@ -125,7 +125,7 @@ def _Lines(
   if lines:
     saved = report['from_step']
     parent = args.out or (
-      saved in lineage.homes and f'{lineage.homes[saved].path}@{saved}'
+      saved in lineage.homes and f'{lineage.homes[saved].name}@{saved}'
     )
     without = [
       f'--without={k}:{",".join(map(str, sorted(x)))}' for k, x in lines.items()

@@ -3,11 +3,10 @@
 import argparse
 import functools
 import json
-import re
 import shlex
 from typing import Any
 
-from lingo import errors
+from lingo import errors, machine
 from lingo.cli import flags
 
 
@@ -17,28 +16,18 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
   parser.add_argument('--steps', type=int, default=5, help='the steps of each turn')
   parser.add_argument(
     '--memory',
-    type=_Size,
+    type=flags.Size,
     metavar='SIZE',
     help='find the fastest plan that trains within this, as in 4GiB',
   )
   parser.add_argument(
     '--reserve',
-    type=_Size,
+    type=flags.Size,
     metavar='SIZE',
     help="the part of --memory that is not the model's; default: what a process takes, "
     'or 0 on a GPU',
   )
   flags.AddJson(parser)
-
-
-def _Size(text: str) -> int:
-  found = re.fullmatch(r'(\d+\.?\d*) *(?:([kmgt])(i?)b?|b)|0', text.strip().lower())
-  if not found:
-    raise argparse.ArgumentTypeError(
-      f'expected a size, as in 4GiB or 500MB, not {text!r}'
-    )
-  base = 1000 if text.lower().endswith('b') and not found[3] else 1024
-  return int(float(found[1] or 0) * base ** ' kmgt'.index(found[2] or ' '))
 
 
 def Run(args: argparse.Namespace) -> None:
@@ -106,10 +95,10 @@ def _Fit(args: argparse.Namespace, stage: Any) -> None:
   rows: list[Any] = [('memory', 'ms a step', 'flags')]
   for x in trials:
     ms = f'{1000 * x.seconds:.1f}' if x.seconds else 'too large'
-    rows.append((tables.Bytes(x.bytes), ms, shlex.join(x.plan.flags) or '(none)'))
+    rows.append((machine.ShowBytes(x.bytes), ms, shlex.join(x.plan.flags) or '(none)'))
   print(tables.Table(rows), end='')
   print(
-    f'Memory is an estimate, of which {tables.Bytes(search.reserve)} is the reserve.'
+    f'Memory is an estimate, of which {machine.ShowBytes(search.reserve)} is the reserve.'
   )
   if gaps:
     print(

@@ -6,7 +6,7 @@ import json
 import math
 from typing import Any
 
-from lingo import errors
+from lingo import errors, machine
 from lingo.cli import flags
 
 _MOST_LAYERS_SHOWN = 12
@@ -71,7 +71,8 @@ def _Print(report: Any) -> None:
   ]
   for name, field in (('peak memory', 'peak'), ('  temporaries', 'temporary')):
     sizes = (
-      tables.Bytes(getattr(c.memory, field)) if c.memory else 'unknown' for c in costs
+      machine.ShowBytes(getattr(c.memory, field)) if c.memory else 'unknown'
+      for c in costs
     )
     rows.append((name, *sizes))
   rows.append(('step time', *(f'{1000 * c.step_seconds:.1f} ms' for c in costs)))

@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-_UNITS = ('B', 'KiB', 'MiB', 'GiB', 'TiB')
-
 
 def Table(rows: Iterable[Sequence[Any]]) -> str:
   """Lays out rows in columns. Ints get thousands separators, and align right."""
@@ -22,11 +20,6 @@ def Table(rows: Iterable[Sequence[Any]]) -> str:
     for row in cells
   )
   return ''.join(line.rstrip() + '\n' for line in lines)
-
-
-def Bytes(count: float) -> str:
-  power = min(max(0, (int(count).bit_length() - 1) // 10), len(_UNITS) - 1)
-  return f'{count / 1024**power:.{1 if power else 0}f} {_UNITS[power]}'
 
 
 def Metrics(values: Mapping[str, float]) -> str:

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from lingo import machine
-from lingo.cli import tune
+from lingo.cli import flags
 from lingo.model import experiment
 from lingo.runtime.analysis import footprint
 from lingo.runtime.step import batches
@@ -80,4 +80,4 @@ def test_micro_batches_fail_verification_under_batch_norm():
   [('4GiB', 4 << 30), ('1.5g', 3 << 29), ('500MB', 500 * 10**6), ('7B', 7), ('0', 0)],
 )
 def test_sizes(text, size):
-  assert tune._Size(text) == size
+  assert flags.Size(text) == size

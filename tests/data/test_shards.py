@@ -248,7 +248,7 @@ def test_the_cache_keeps_its_limit_and_what_is_in_use(
     gc.collect()
   assert Listed() == {'00.txt': True, '02.txt': False, '01.txt': False}
   monkeypatch.setenv(
-    'LINGO_CACHE_LIMIT', str(sum(x.size for x in eviction.List()) * 7 // 6)
+    'LINGO_CACHE_LIMIT', f'{sum(x.size for x in eviction.List()) * 7 // 6}B'
   )
   Opened('03.txt')
   gc.collect()

@@ -48,7 +48,7 @@ def Intervals(rerun: rerun_lib.Rerun) -> list[Interval]:
       else:
         rerun.Caveat(f'Checkpoint {stop} is not audited: how it was trained is lost.')
   if not found:
-    raise errors.ConfigError(f'{lineage.directory.path} has no checkpoint to audit.')
+    raise errors.ConfigError(f'{lineage.directory.name} has no checkpoint to audit.')
   return found
 
 

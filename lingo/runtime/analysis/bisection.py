@@ -123,7 +123,7 @@ def _Differing(
 
 def _Caveats(runs: list[Lineage], facts: list[Any]) -> list[str]:
   pairs = zip(runs, facts, strict=True)
-  found = [f'{run.directory.path}: {text}' for run, x in pairs for text in x['caveats']]
+  found = [f'{run.directory.name}: {text}' for run, x in pairs for text in x['caveats']]
   for text in found:
     _log.warning(text)
   return found

@@ -10,7 +10,6 @@ from typing import Any
 from lingo import errors, machine
 from lingo.core import NestedMap
 from lingo.data import base_input
-from lingo.runtime import tables
 from lingo.runtime.analysis import footprint, verification
 from lingo.runtime.analysis.footprint import Plan
 
@@ -48,7 +47,7 @@ class Search:
     if budget > machine.MemoryBytes() and not self._model.has_gpus:
       self._budget = machine.MemoryBytes()
       _log.warning(
-        f'Plans are timed here, so they get only {tables.Bytes(self._budget)}.'
+        f'Plans are timed here, so they get only {machine.ShowBytes(self._budget)}.'
       )
     self._known: dict[Any, int] = {}
     self._is_whole_process = reserve is None and not self._model.has_gpus
@@ -57,13 +56,14 @@ class Search:
 
   def Run(self, steps: int) -> tuple[list[Trial], verification.Report | None]:
     """Returns a trial for each set of rewrites, the best first, and that one's verification."""
-    budget = tables.Bytes(self._budget)
+    budget = machine.ShowBytes(self._budget)
     if (least := self._Need(1, 0)) > self._budget:
       raise errors.RunError(
-        f'No plan fits in {budget}. The process itself takes {tables.Bytes(self.reserve)} (see '
-        "--reserve); the weights, their gradients, the optimizer's state and a copy for "
-        f'saving take {tables.Bytes(least - self.reserve)}. Adafactor, LoRA or a mesh cuts '
-        'those.'
+        f'No plan fits in {budget}. The process itself takes '
+        f'{machine.ShowBytes(self.reserve)} (see --reserve); '
+        "the weights, their gradients, the optimizer's state and a copy for "
+        f'saving take {machine.ShowBytes(least - self.reserve)}. Adafactor, LoRA or a '
+        'mesh cuts those.'
       )
     trials: list[Trial] = []
     for plan in self._Rewritten(trials):
@@ -83,7 +83,7 @@ class Search:
     best = min(trials, key=lambda x: x.bytes)
     raise errors.RunError(
       f'No plan that keeps the model the same fits in {budget}. The smallest, {best.plan}, '
-      f'needs {tables.Bytes(best.bytes)}. Try shorter rows, --precision=bf16-o2, or '
+      f'needs {machine.ShowBytes(best.bytes)}. Try shorter rows, --precision=bf16-o2, or '
       'smaller batches, those of evaluation too, which micro-batches do not split.'
     )
 
@@ -125,7 +125,7 @@ class Search:
         if not largest or self._Need(count, largest) <= self._budget:
           largest = max(largest, self._Temporaries(plan, batch))
       trial = Trial(plan, self._Need(count, max(largest, scoring)))
-      _log.info(f'{tables.Bytes(trial.bytes)} for {plan}.')
+      _log.info(f'{machine.ShowBytes(trial.bytes)} for {plan}.')
       more = [n for n in counts if n > count]
       can_help = more and self._Need(2, scoring) < self._budget
       if self._Fits(trial) or not (can_help and self._can_split):

@@ -72,18 +72,18 @@ class Lineage:
   def SpanOf(self, step: int) -> Span:
     if step > self.last_step:
       raise errors.ConfigError(
-        f'{self.directory.path} has taken {self.last_step} steps, so it has no step {step}.'
+        f'{self.directory.name} has taken {self.last_step} steps, so it has no step {step}.'
       )
     for span in self.spans:
       if span.start < step <= span.stop or span.start == step == 0:
         return span
     if step <= self.info.parent.get('step', -1):
       raise errors.ConfigError(
-        f'Step {step} was taken by {self.info.parent["run"]}, of which {self.directory.path} '
+        f'Step {step} was taken by {self.info.parent["run"]}, of which {self.directory.name} '
         'is a branch. That run is no longer there, or cannot take the step again.'
       )
     raise errors.ConfigError(
-      f'{self.directory.path} was changed on resuming, by a lingo that did not keep the '
+      f'{self.directory.name} was changed on resuming, by a lingo that did not keep the '
       f'config from before, so step {step} cannot be taken again.'
     )
 

@@ -87,7 +87,7 @@ def _SaveBranch(rerun: rerun_lib.Rerun, to: run_directory.RunDirectory) -> None:
     span.info,
     id=secrets.token_hex(8),
     parent={
-      'run': str(lineage.directory.path),
+      'run': lineage.directory.name,
       'id': lineage.info.id,
       'step': step - 1,
     },
@@ -101,6 +101,8 @@ def _SaveBranch(rerun: rerun_lib.Rerun, to: run_directory.RunDirectory) -> None:
     checkpoints.Add(draft.train, rerun.position.ToCheckpoint())
     lines = (json.dumps(r) + '\n' for r in records if r['step'] < step)
     draft.metrics.write_text(''.join(lines))
+  with to.Locked():  # That uploads one at a URL.
+    pass
 
 
 class _Examiner:

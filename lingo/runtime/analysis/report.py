@@ -69,7 +69,7 @@ def Read(logdirs: Sequence[str]) -> list[Facts]:
   curves = [comparison.Curve.Read(logdir) for logdir in logdirs]
   keys = comparison.DifferingSettings(curves)
   codes = [own_code.Code.Saved(x.directory) for x in runs]
-  names = [x.directory.path.name for x in runs]
+  names = [os.path.basename(x.directory.name) for x in runs]
   names = names if len(set(names)) == len(names) else list(map(os.fspath, logdirs))
   found = []
   for name, run, curve, code in zip(names, runs, curves, codes, strict=True):

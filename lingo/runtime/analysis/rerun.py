@@ -14,7 +14,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from lingo import data, errors, fs, machine
+from lingo import data, errors, fs, machine, stores
 from lingo.config import overrides as overrides_lib
 from lingo.config import sources, stored
 from lingo.model import stages
@@ -196,8 +196,8 @@ class Rerun(contextlib.ExitStack):
         _log.info("Some of your source files are gone, so this uses the run's copy.")
     copy.WriteInfo(info)
     datadir = self._datadir
-    if not datadir and os.path.isdir(self.lineage.info.datadir):
-      datadir = None if os.path.isdir(info.datadir) else self.lineage.info.datadir
+    if not datadir and stores.IsFolder(self.lineage.info.datadir):
+      datadir = None if stores.IsFolder(info.datadir) else self.lineage.info.datadir
     was, overrides = copy.ReadStoredConfig(), self._overrides
     model = self._model or ('{"opaque":' in json.dumps(was) and info.experiment) or None
     if model:

@@ -144,7 +144,7 @@ class Side:
     stage = next((x for x in run.stages if step <= x.end), run.stages[-1])
     for source in run.TrainInput(stage)._RecordInputs():
       for part in source.parts:
-        digests = part.Digests()
+        digests = part.Fingerprint()
         other = {
           x[0] for x in part.Match() if any(digests.get(k) not in same for k in x)
         }

@@ -3,7 +3,6 @@
 from typing import Any
 
 from lingo import config, errors, machine
-from lingo.runtime import tables
 from lingo.runtime.parallel import devices
 from lingo.runtime.parallel import plan as plan_lib
 from lingo.runtime.parallel.workers import launcher
@@ -31,8 +30,8 @@ def CheckMemory(
   if needed > (available := machine.MemoryBytes()):
     raise errors.ConfigError(
       f'The model has {sum(w.size for w in weights):,} parameters, which need at least '
-      f'{tables.Bytes(needed)}{" in each process" * (processes > 1)}, and this process can '
-      f'have {tables.Bytes(available)}. `lingo inspect` shows where they are.'
+      f'{machine.ShowBytes(needed)}{" in each process" * (processes > 1)}, and this '
+      f'process can have {machine.ShowBytes(available)}. `lingo inspect` shows where they are.'
     )
 
 
