@@ -4,7 +4,7 @@ BIN := $(abspath $(VENV))/bin
 RUN ?= build/demo
 PYTHON310 ?= python3.10
 
-.PHONY: bench venv demo test test-slow test-peers goldens lint format
+.PHONY: bench venv demo docs test test-slow test-peers goldens lint format
 
 venv: $(VENV)/.installed
 
@@ -17,6 +17,9 @@ demo: venv
 	$(BIN)/lingo train --model=lm.python_docs.Demo --logdir=$(RUN)
 	@printf '\nA sample:\n\nThe return value'
 	@$(BIN)/lingo predict --logdir=$(RUN) --raw --top_p=0.9 'The return value'
+
+docs: venv
+	$(BIN)/mkdocs build --strict
 
 test: venv
 	$(BIN)/pytest -q -n 2 -m 'not slow'

@@ -35,9 +35,9 @@ def Packages():
   return [lingo, *map(importlib.import_module, sorted(found))]
 
 
-def _Value(value):
+def Value(value):
   if isinstance(value, config.Params):
-    return _Value(value.cls) if 'cls' in value else 'Params'
+    return Value(value.cls) if 'cls' in value else 'Params'
   return getattr(value, '__name__', None) or text.Format(value).replace('\n', '\\n')
 
 
@@ -54,7 +54,7 @@ def Arguments(name, function):
       yield f'{name} takes {"*" if p.kind is p.VAR_POSITIONAL else "**"}'
     elif p.default is not p.empty:
       place = '' if p.kind is p.KEYWORD_ONLY else f' at {index}'
-      yield f'{name} takes {p.name}={_Value(p.default)}{place}'
+      yield f'{name} takes {p.name}={Value(p.default)}{place}'
     elif p.kind is p.KEYWORD_ONLY:
       yield f'{name} takes {p.name} by keyword'
 
@@ -62,7 +62,7 @@ def Arguments(name, function):
 def _Fields(p, prefix=''):
   for key, value in p.IterParams():
     if key != 'cls':
-      yield f'field {prefix}{key}={_Value(value)}'
+      yield f'field {prefix}{key}={Value(value)}'
     if type(value) is config.Params:
       yield from _Fields(value, f'{prefix}{key}.')
 
@@ -136,6 +136,22 @@ def _ParserOf(entry, *argv):
   return parse.call_args.args[0]
 
 
+def Parsers():
+  """By what is typed. The flags of `lingo harness` are the harness's own."""
+  commands = (name for name in main.COMMANDS if name != 'harness')
+  modules = ['lingo.trainer', *(m.name for m in _Modules('lingo.tools'))]
+  return {f'lingo {name}': _ParserOf(main.Main, name) for name in commands} | {
+    f'python -m {name}': _ParserOf(importlib.import_module(name).Main)
+    for name in modules
+  }
+
+
+def Hooks():
+  """The methods with an underscore that are public, because the manual names them."""
+  manual = ''.join(page.read_text() for page in _DOCS.rglob('*.md'))
+  return {'__init__', '__call__', *re.findall(r'\b_[A-Z]\w+', manual)}
+
+
 def Surface(inherited=True):
   """Without `inherited`, a class and an alias leave out what is listed elsewhere."""
   things = {
@@ -144,9 +160,7 @@ def Surface(inherited=True):
     for name in package.__all__
   }
   public = {x for x in things.values() if inspect.isclass(x)}
-  manual = ''.join(page.read_text() for page in _DOCS.glob('*.md'))
-  hooks = {'__init__', '__call__', *re.findall(r'\b_[A-Z]\w+', manual)}
-  surface, first = {}, {}
+  hooks, surface, first = Hooks(), {}, {}
   for name, thing in things.items():
     original = first.setdefault(id(thing), name)
     if original == name or inherited:
@@ -161,12 +175,7 @@ def Surface(inherited=True):
   for name, cls in config.GetAllRegisteredClasses().items():
     if names.IsBuiltIn(cls.__module__):
       surface[f'--model={name}'] = {k for k in dir(cls) if k[0].isupper()}
-  for name in set(main.COMMANDS) - {'harness'}:  # Whose flags are the harness's own.
-    surface[f'lingo {name}'] = set(_Flags(_ParserOf(main.Main, name)))
-  for name in ['lingo.trainer', *(m.name for m in _Modules('lingo.tools'))]:
-    parser = _ParserOf(importlib.import_module(name).Main)
-    surface[f'python -m {name}'] = set(_Flags(parser))
-  return surface
+  return surface | {name: set(_Flags(parser)) for name, parser in Parsers().items()}
 
 
 if __name__ == '__main__':

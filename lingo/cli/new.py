@@ -1,4 +1,4 @@
-"""Writes a small working project: a layer, a task, an experiment and a golden test."""
+"""Writes a small working project: a task from its text file to its export, with tests."""
 
 import argparse
 import importlib.resources
@@ -21,6 +21,7 @@ _FILES = {
   'pyproject.toml': 'pyproject.toml',
   'layers.py': '$package/layers.py',
   'task.py': '$package/task.py',
+  'spirals.py': '$package/spirals.py',
   'experiments.py': '$package/experiments.py',
   'test_project.py': 'tests/test_project.py',
 }
@@ -41,6 +42,15 @@ def _PackageName(folder: pathlib.Path) -> str:
   return f'{name}_project' if is_taken else name
 
 
+def _SampleText() -> str:
+  """The prose of Python's own documentation, each line once."""
+  from pydoc_data import topics
+
+  lines = (line.strip() for line in '\n'.join(topics.topics.values()).splitlines())
+  prose = (line for line in lines if re.search(r'[a-z]+( [a-z]+){3}', line))
+  return ''.join(f'{line}\n' for line in dict.fromkeys(prose))
+
+
 def Run(args: argparse.Namespace) -> None:
   folder = pathlib.Path(args.folder).absolute()
   if any(folder.iterdir()) if folder.is_dir() else folder.exists():
@@ -49,15 +59,19 @@ def Run(args: argparse.Namespace) -> None:
     )
   package = _PackageName(folder.resolve())
   templates = importlib.resources.files('lingo.cli') / 'project'
-  contents = {to: (templates / f'{name}.in').read_text() for name, to in _FILES.items()}
+  contents = {
+    to: (templates / f'{name}.in').read_text('utf-8') for name, to in _FILES.items()
+  }
   try:
     for name, content in (contents | {'$package/__init__.py': ''}).items():
       path = folder / string.Template(name).substitute(package=package)
       path.parent.mkdir(parents=True, exist_ok=True)
-      path.write_text(string.Template(content).substitute(package=package))
+      path.write_text(string.Template(content).substitute(package=package), 'utf-8')
+    (folder / 'data').mkdir()
+    (folder / 'data/train.txt').write_text(_SampleText(), 'utf-8')
   except OSError as e:
     raise errors.UserError(f'Cannot write to {args.folder}: {e.strerror}.') from None
-  model = f'{package}.experiments.Spirals'
+  model = f'{package}.experiments.Spacing'
   # Updating goldens is refused in CI, but this is a project's first.
   environment = {k: v for k, v in os.environ.items() if k != 'CI'}
   command = [
@@ -74,5 +88,6 @@ def Run(args: argparse.Namespace) -> None:
   ).returncode:
     raise errors.RunError(f'{args.folder} is written, but its golden is not.')
   print(
-    f'Wrote {args.folder}. From there:\n  lingo train --model={model} --logdir=run\n  pytest'
+    f'Wrote {args.folder}. From there:\n'
+    f'  lingo train --model={model} --datadir=data --logdir=run\n  pytest'
   )

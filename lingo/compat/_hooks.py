@@ -58,7 +58,7 @@ _REFUSED = {
   'BaseSchedule': _CHILD,
   'Optimizer': {
     **_CHILD,
-    'Subclass lingo.optim.Optimizer, as docs/optimizers.md shows': (
+    'Subclass lingo.optim.Optimizer, as docs/extending.md shows': (
       'AddSummary Apply ApplyPostTrainingLoop ComputeGradients GetLrScheduleValue '
       'GetOptimizer VarReuseForSlotVars'
     ),

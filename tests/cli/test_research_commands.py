@@ -157,7 +157,8 @@ def test_a_sweep_survives_an_interruption_and_a_failed_trial(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_new_project_trains_passes_its_tests_and_registers_itself(cli, tmp_path):
+def test_a_new_project_trains_and_registers_itself(cli, tmp_path):
+  """Its other experiment, and its tests, run in a tutorial: see tests/test_docs.py."""
   folder, site = tmp_path / 'My $project', tmp_path / 'site'
   assert [cli('new', folder)[0] for _ in range(2)] == [0, 2]
 
@@ -173,7 +174,6 @@ def test_a_new_project_trains_passes_its_tests_and_registers_itself(cli, tmp_pat
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
-  assert '2 passed' in Run('pytest')
   trained = Run(
     'lingo', 'train', '--model=my_project.experiments.Spirals', '--logdir=run', '--json'
   )

@@ -1,12 +1,9 @@
 """Inputs of other fields, each a short subclass of RecordInput."""
 
-import pathlib
-import re
-import runpy
-
 import numpy as np
 import pytest
 
+import pages
 from lingo import data, errors, text
 from lingo.data import report
 
@@ -16,11 +13,9 @@ def Source(pattern, **fields):
 
 
 def test_the_example_in_the_docs(tmp_path):
-  page = pathlib.Path(__file__).parents[2] / 'docs' / 'inputs.md'
-  (code,) = re.findall(r'```python\n(.*?)```', page.read_text('utf-8'), re.DOTALL)
-  (tmp_path / 'example.py').write_text(code)
   (tmp_path / 'train.csv').write_text('Stars;Text\n5;very good\n1;bad\n')
-  p = runpy.run_path(str(tmp_path / 'example.py'))['p'].Set(datadir=str(tmp_path))
+  p = pages.RunSection('extending.md', 'An input', tmp_path)['p']
+  p.datadir = str(tmp_path)
   examples = report.Describe(p.Instantiate(), 0, 1)['examples']
   assert {e['origin']: e['features'] for e in examples} == {
     'train.csv:2': {'ids': 'very good', 'label': 4},

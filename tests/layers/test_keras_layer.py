@@ -1,6 +1,3 @@
-import pathlib
-import re
-import runpy
 import subprocess
 import sys
 
@@ -9,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import pages
 from lingo import core, data, errors, layers, model, rewrites, runtime
 
 pytestmark = pytest.mark.filterwarnings('ignore:Layer .gru.* destroy the mask')
@@ -232,11 +230,7 @@ def test_mistakes(fields, message):
 
 
 def test_the_examples_in_the_page_run(tmp_path):
-  page = (pathlib.Path(__file__).parents[2] / 'docs/keras.md').read_text()
-  (script := tmp_path / 'page.py').write_text(
-    ''.join(re.findall(r'```python\n(.*?)```', page, re.DOTALL))
-  )
-  made, x = runpy.run_path(str(script)), tf.ones([2, 8])
+  made, x = pages.RunSection('layers.md', 'Keras layers', tmp_path), tf.ones([2, 8])
   AssertClose(Evaluate(made['same'], x), Evaluate(made['net'], x))
 
 
