@@ -19,7 +19,7 @@ demo: venv
 	@$(BIN)/lingo predict --logdir=$(RUN) --raw --top_p=0.9 'The return value'
 
 docs: venv
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 test: venv
 	$(BIN)/pytest -q -n 2 -m 'not slow'

@@ -148,7 +148,9 @@ def test_the_reference_has_every_name_field_and_method():
 
   def Described(name):
     """Follows a name to its home, and a class to its bases."""
-    onward = re.search(r'^(?:The same as|It is a) .*?\.md#(.*?)\)', entries[name], re.M)
+    onward = re.search(
+      r'^(?:The same as|It is a) \[.*?\.md#(.*?)\)', entries[name], re.M
+    )
     return entries[name] + (Described(onward[1]) if onward else '')
 
   for package in surface.Packages():

@@ -24,6 +24,11 @@ def Address(name: str) -> str:
   return f'{_Page(name)}.md#{name}'
 
 
+def Value(value: Any) -> str:
+  is_plain = value is None or repr(value) == '<factory>'
+  return repr(value) if is_plain else surface.Value(value)
+
+
 def Fields(p: config.Params, prefix: str = '') -> dict[str, tuple[Any, str]]:
   """The value and help of each field, and of those in groups such as `train`."""
   found = {}
@@ -48,7 +53,7 @@ def _Signature(name: str, function: Any, is_method: bool = False) -> str:
   parameters = [
     p.replace(
       annotation=empty if p.annotation is empty else Shown(Type(p.annotation)),
-      default=empty if p.default is empty else Shown(surface.Value(p.default)),
+      default=empty if p.default is empty else Shown(Value(p.default)),
     )
     for p in signature.parameters.values()
     if not (is_method and p.name == 'self')
@@ -103,9 +108,10 @@ class Api:
       elif inspect.ismodule(thing):
         yield from self._Module(thing)
       elif not callable(thing):
-        yield f'A constant, of the type {Code(type(thing).__name__)}.'
+        is_short = isinstance(thing, tuple | str | int | float)
+        yield Code(repr(thing)) if is_short else f'A {Code(type(thing).__name__)}.'
       elif not names.IsBuiltIn(getattr(thing, '__module__', None) or ''):
-        yield "Another library's."
+        yield f'The same as in {Code(thing.__module__.partition(".")[0])}.'
       elif inspect.isclass(thing):
         yield from self._Class(name, thing)
       else:
@@ -174,7 +180,7 @@ class Api:
   def _Default(self, value: Any) -> str:
     if isinstance(value, config.Params):
       return self.Link(value.cls) if 'cls' in value else ''
-    return Code(surface.Value(value))
+    return Code(Value(value))
 
 
 def _Member(signature: str, docstring: str | None) -> str:

@@ -21,7 +21,8 @@ def Anchor(command: str) -> str:
 
 def _Flag(action: argparse.Action) -> list[str]:
   choices = '|'.join(map(str, action.choices or ()))
-  value = str(action.metavar or choices or action.dest.upper())
+  value = action.metavar or choices or action.dest.upper()
+  value = ' '.join(value) if isinstance(value, tuple) else value
   usage = ', '.join(action.option_strings)
   if action.nargs != 0:
     usage += ('=' if action.nargs is None else ' ') + value if usage else value
@@ -88,7 +89,7 @@ def Experiments() -> Iterator[str]:
     yield Table(
       ['Setting', 'Value', 'Meaning'],
       (
-        [Code(key), Code(surface.Value(getattr(cls, key))), Text(_Comment(cls, key))]
+        [Code(key), Code(api_pages.Value(getattr(cls, key))), Text(_Comment(cls, key))]
         for key in dir(cls)
         if key.isupper() and not key.startswith('_')
       ),
@@ -97,7 +98,7 @@ def Experiments() -> Iterator[str]:
 
 def Families(api: api_pages.Api) -> Iterator[str]:
   yield '# Pretrained families'
-  yield "By the `model_type` in a model's `config.json`. See [how to use one](../pretrained.md)."
+  yield "By the `model_type` in a model's `config.json`. See [the guide](../pretrained.md)."
   for name, family in sorted(pretrained.Families().items()):
     yield Heading(2, name, name)
     yield Docstring(family.__doc__)

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 _SECTION = re.compile(r'(Args|Attributes|Returns|Yields|Raises):(?:\n|$)')
-_CODE = re.compile(r'>>> |python -m |\s')
+_CODE = re.compile(r'>>> |python -m |\w+ = \w+\(|\s')
 
 
 def _Escaped(text: str) -> str:
