@@ -148,10 +148,9 @@ def test_the_reference_has_every_name_field_and_method():
 
   def Described(name):
     """Follows a name to its home, and a class to its bases."""
-    onward = re.search(
-      r'^(?:The same as|It is a) \[.*?\.md#(.*?)\)', entries[name], re.M
-    )
-    return entries[name] + (Described(onward[1]) if onward else '')
+    lines = re.findall(r'^(?:The same as|It inherits from) .*', entries[name], re.M)
+    onward = re.findall(r'\.md#(.*?)\)', ''.join(lines))
+    return entries[name] + ''.join(map(Described, onward))
 
   for package in surface.Packages():
     for name in package.__all__:
@@ -161,7 +160,7 @@ def test_the_reference_has_every_name_field_and_method():
         wanted = {re.match(r'field ([\w.]+)=|(\w+)\(|', fact) for fact in facts}
         wanted = {match[1] or match[2] for match in wanted} - {None, 'Params'}
         missing += [(name, x) for x in wanted if f'<code>{x}</code>' not in text]
-  assert missing == []
+  assert not missing, str(missing)
 
 
 def test_the_reference_has_every_flag_experiment_and_family():

@@ -137,11 +137,11 @@ class Api:
       yield markup.Fenced(_Signature(name, cls), 'python')
     if not (cls.__doc__ or '').startswith(f'{cls.__name__}('):  # Python made that up.
       yield Docstring(cls.__doc__)
-    if bases:
-      extra = 'fields and methods' if is_configurable else 'methods'
-      yield f'It is a {self.Link(bases[0])}, whose {extra} it also has.'
+    nearest = [b for b in bases if not any(b in other.__mro__[1:] for other in bases)]
+    if nearest:
+      yield f'It inherits from {" and ".join(map(self.Link, nearest))}.'
     if is_configurable:
-      yield from self._Fields(cls, bases)
+      yield from self._Fields(cls, nearest)
     inherited = {member for base in bases for member in dir(base)}
     seen = {'Params'}
     for definer in cls.__mro__:
@@ -171,7 +171,9 @@ class Api:
       }
 
     own = Rows(cls)
-    theirs = Rows(bases[0]) if bases and hasattr(bases[0], 'Params') else {}
+    theirs = {}
+    for base in reversed(bases):
+      theirs |= Rows(base) if issubclass(base, config.Configurable) else {}
     new = (row for name, row in own.items() if theirs.get(name) != row)
     yield Table(['Field', 'Default', 'Meaning'], new)
     if lacking := [Code(name) for name in theirs if name not in own]:
