@@ -21,6 +21,7 @@ from lingo import cache, errors, machine
 
 _LIMIT, _USUAL_LIMIT = 'LINGO_CACHE_LIMIT', '50GiB'
 _USES = 'uses-v1'
+ONLY_COPY = 'only-copy'  # An item that has this file cannot be made again.
 _HEX = '[0-9a-f]' * 16 + '*'
 # Nothing else in the folder is lingo's to delete.
 _KINDS = {
@@ -46,6 +47,10 @@ class Entry:
   in_use: bool = False
   size: int = 0
   paths: list[pathlib.Path] = dataclasses.field(default_factory=list)
+
+  @property
+  def is_only_copy(self) -> bool:
+    return any(os.path.exists(path / ONLY_COPY) for path in self.paths)
 
 
 class Hold:
@@ -90,7 +95,7 @@ def List() -> list[Entry]:
 
 
 def Prune(
-  most_bytes: int, chosen: Callable[[Entry], bool] = lambda _: True
+  most_bytes: int, chosen: Callable[[Entry], bool] = lambda x: not x.is_only_copy
 ) -> tuple[list[Entry], int]:
   """Deletes idle entries, oldest first, to fit. Returns them, and the size of the rest."""
   deleted = []

@@ -26,7 +26,10 @@ from lingo import errors, eviction, fs
 UNFINISHED = '.lingo-unfinished'  # Says that what lies beside it may be replaced.
 _PROCESS = os.urandom(8).hex()
 _URL = re.compile(r'[a-zA-Z][\w+.-]*(::[\w+.-]+)*://')
-_SECRET = re.compile(r'://[^/@:]*:[^/]*@|\?[^/]*=')
+# A secret key can have slashes, and a token can stand in the place of a user's name.
+_SECRET = re.compile(
+  r'://[^/@:\[]*:(?!\d+/).*@|https?://[^/]*@|\?[^/]*=', re.IGNORECASE
+)
 _VERSIONS = 'ETag', 'etag', 'md5Hash', 'sha', 'mtime', 'last_modified', 'created'
 _PAUSES = 0.25, 1, 4, 10  # Between attempts, each of which a library may repeat too.
 _PATIENCE_SECONDS = 30
@@ -62,6 +65,12 @@ def IsUrl(path: fs.PathLike) -> bool:
       "paths. Put credentials where the store's own library looks for them."
     )
   return True
+
+
+def RefuseSecrets(text: str) -> None:
+  """Looks at each URL in it, such as in a list of patterns."""
+  for url in re.findall(r'(?:\w+://)[^\s,|"]*', text):
+    IsUrl(url)
 
 
 def Absolute(path: fs.PathLike) -> str:
@@ -313,7 +322,9 @@ def Target(out: fs.PathLike, last: str) -> Any:
   """Returns the path or URL for an export, which replaces only an earlier one."""
   target = Absolute(out) if IsUrl(out) else fs.LocalPath(out, 'The export folder')
   names = Children(str(target))
-  if (names or IsFile(target)) and not {last, UNFINISHED} & names.keys():
+  # A run has that mark too, until its first upload is over.
+  is_export = last in names or (UNFINISHED in names and 'run.json' not in names)
+  if (names or IsFile(target)) and not is_export:
     raise errors.ConfigError(
       f'{target} exists and is not an export. Choose another --out.'
     )

@@ -4,7 +4,7 @@ from typing import Any
 
 from lingo.optim import fitting
 
-Within = fitting.Warmup
+Within, Shortened = fitting.Warmup, fitting.ShortenWarmup
 
 
 def Steps(recipe: Any) -> int:

@@ -26,7 +26,10 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
   )
   add('--match', metavar='TEXT', help='only entries with this in their description')
   flags.AddJson(parser)
-  parser.epilog = 'With no flag, prune deletes all that is idle.'
+  parser.epilog = (
+    'With no flag, prune deletes all that is idle. A run whose last upload failed goes '
+    'only by --match.'
+  )
 
 
 def Run(args: argparse.Namespace) -> None:
@@ -34,9 +37,14 @@ def Run(args: argparse.Namespace) -> None:
     days = (time.time() - entry.last_used) / 86400
     return (args.match or '') in entry.what and days >= (args.older_than or -1)
 
+  if not (args.older_than or 0) >= 0:
+    raise errors.ConfigError(f'--older_than must be 0 or more; got {args.older_than}.')
   limit = eviction.Limit()
   if args.action == 'prune':
-    entries, size = eviction.Prune(args.max_size or 0, IsChosen)
+    entries, size = eviction.Prune(
+      args.max_size or 0,
+      lambda x: IsChosen(x) and bool(args.match or not x.is_only_copy),
+    )
   elif args.max_size is not None:
     raise errors.ConfigError('--max_size goes with `lingo cache prune`.')
   else:
@@ -45,6 +53,7 @@ def Run(args: argparse.Namespace) -> None:
   if args.json:
     described = [
       {'what': x.what, 'bytes': x.size, 'last_used': x.last_used, 'in_use': x.in_use}
+      | {'only_copy': x.is_only_copy}
       for x in entries
     ]
     key = 'deleted' if args.action == 'prune' else 'entries'
@@ -53,6 +62,7 @@ def Run(args: argparse.Namespace) -> None:
     return
   for x in entries:
     when = f'{datetime.datetime.fromtimestamp(x.last_used):%Y-%m-%d %H:%M}'
+    when = 'not uploaded' if x.is_only_copy else when
     state = 'deleted' if args.action == 'prune' else 'in use' if x.in_use else when
     print(f'{machine.ShowBytes(x.size):>10}  {state:16}  {x.what}')
   print(

@@ -14,7 +14,8 @@ import numpy as np
 from lingo import core, errors
 from lingo.data import base_input, contents, examples
 
-_LINES = re.compile(r'(.+):(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)')
+_SPAN = r'\s*\d{1,18}\s*(?:-\s*\d{1,18}\s*)?'
+_LINES = re.compile(rf'(.+):({_SPAN}(?:,{_SPAN})*)(?:,\s*)?')
 
 _log = logging.getLogger(__name__)
 

@@ -20,11 +20,11 @@ STEMS = {
   'dev': ('dev', 'val', 'valid', 'validation'),
   'test': ('test', 't10k', 'testing'),
 }
-_DEEPEST = 3
+_DEEPEST, _DEEPEST_IN_SPLIT = 3, 8
 _HIDDEN = '.', '~$', '__'  # An open spreadsheet has a lock file beside it.
 _ABOUT_DATA = re.compile(
-  r'(readme|licen[cs]e|requirements|dataset_(infos?|dict)|state|_?(wids)?index|_info)\.\w+'
-  r'|\d+_stats\.json'
+  r'(readme|licen[cs]e|requirements|_about)\.\w+'
+  r'|(dataset_(infos?|dict)|state|_?(wids)?index|_info|\d+_stats)\.json'
 )
 _NOT_DATA = {
   'run.json',
@@ -53,14 +53,13 @@ class Layout:
   """Attributes:
 
   found: For each split, the sets of files that could be it, the best first.
-  is_guess: Whether the training files were taken because there were no others.
   """
 
   def __init__(
     self, folder: str, tiers: Sequence[Sequence[Kind]], any_name: bool
   ) -> None:
     """A kind of an earlier tier wins over any of a later one."""
-    self._folder, self._tiers, self.is_guess = folder, tiers, False
+    self._folder, self._tiers = folder, tiers
     self._kinds = [kind for tier in tiers for kind in tier]
     self._children = functools.cache(self._Children)
     places = ['']
@@ -75,7 +74,7 @@ class Layout:
         f'{place}{name}/'
         for place in places
         for name, is_folder in self._children(place).items()
-        if is_folder and depth < _DEEPEST and not _SplitOf(name)
+        if is_folder and depth < _DEEPEST and not SplitOf(name)
         if not _NOT_DATA & self._children(f'{place}{name}/').keys()
       ]
 
@@ -94,7 +93,7 @@ class Layout:
   def IsWhole(self, found: Found) -> bool:
     return all(self.Has(name) for sides in found.shards for name in sides)
 
-  def _Under(self, place: str, depth: int = _DEEPEST) -> Iterator[str]:
+  def _Under(self, place: str, depth: int) -> Iterator[str]:
     yield from self.Files(place)
     for name, is_folder in self._children(place).items():
       if is_folder and depth:
@@ -110,7 +109,7 @@ class Layout:
         for number, kind in enumerate(kinds):
           for sets in _Sets(_OfKind(names, kind, either_side=split == 'dev'), split):
             stem = os.path.basename(_Stem(sets.shards[0][0], kind[0]) or '').lower()
-            if _SplitOf(stem) == split and _IsAkin(stem, split, found.get('train', [])):
+            if SplitOf(stem) == split and _IsAkin(stem, split, found.get('train', [])):
               # Then come shards, and last such names as `train_old`.
               rank = stems.index(stem) if stem in stems else len(stems)
               rank += rank == len(stems) and not _IsNumbered(stem) and split != 'test'
@@ -118,16 +117,16 @@ class Layout:
               ranked.append((key, sets))
       found[split] = [sets for _, sets in sorted(ranked, key=lambda item: item[0])]
       own = sorted(
-        (x for x in folders if _SplitOf(x) == split), key=lambda x: x not in stems
+        (x for x in folders if SplitOf(x) == split), key=lambda x: x not in stems
       )
       # LibriSpeech's training set is several folders, and each dev set is one.
       is_joined = split == 'train' and all(map(_IsNumbered, own))
-      for group in () if found[split] else [own] if is_joined else [[x] for x in own]:
-        inside = [path for name in group for path in self._Under(f'{place}{name}/')]
-        if shards := next(
-          filter(None, (_OfKind(inside, x) for x in self._kinds)), None
-        ):
-          found[split].append(Found(shards))
+      # Beside a file, a folder is only a rival, and may hold a million recordings.
+      depth = 0 if found[split] else _DEEPEST_IN_SPLIT
+      for group in [own] if is_joined else [[x] for x in own]:
+        inside = [path for x in group for path in self._Under(f'{place}{x}/', depth)]
+        of_kinds = (_OfKind(inside, kind) for kind in self._kinds)
+        found[split] += map(Found, filter(None, of_kinds))
     return found
 
   def _TakeLone(self, places: list[str]) -> bool:
@@ -137,17 +136,24 @@ class Layout:
     taken = {
       x for k in near for sets in near[k] for sides in sets.shards for x in sides
     }
-    for kinds in self._tiers:
-      left = [name for name in names if name not in taken]
-      sets = [x for kind in kinds for x in _Sets(_OfKind(left, kind), 'train')]
-      if sets := list(filter(self.IsWhole, sets)):
-        if len(sets) == 1:
-          self.found = {k: near[k] or x for k, x in self.found.items()} | {
-            'train': sets
-          }
-          self.is_guess = True
-        return True
-    return False
+    left = [name for name in names if name not in taken]
+    each = (
+      [
+        x
+        for kind in kinds
+        for x in _Sets(_OfKind(left, kind), 'train')
+        if self.IsWhole(x)
+      ]
+      for kinds in self._tiers
+    )
+    first, *later = list(filter(None, each)) or [[]]
+    if len(first) == 1:
+      rivals = [x for sets in later for x in sets]
+      if self._children(places[0]).get('data'):
+        rivals += self._Named(f'{places[0]}data/')['train']
+      self.found = {k: near[k] or x for k, x in self.found.items()}
+      self.found['train'] = first + rivals
+    return bool(first)
 
   def Pattern(self, found: Found) -> str:
     """Returns a glob for these files if there is one that takes no other, or else a list."""
@@ -189,7 +195,7 @@ def _Covering(names: set[str]) -> str:
   return '*'.join(min(x) if len(x) == 1 else '' for x in (starts, ends))
 
 
-def _SplitOf(stem: str) -> str | None:
+def SplitOf(stem: str) -> str | None:
   """Returns the split that one word of a name stands for."""
   named = [split for split, stems in STEMS.items() if _Words(stem) & set(stems)]
   if stem.lower().startswith('test'):
@@ -224,9 +230,10 @@ def _OfKind(paths: list[str], kind: Kind, either_side: bool = False) -> list[Sid
   for i, ending in enumerate(kind):
     for path in paths:
       if (stem := _Stem(path, ending)) is not None:
-        by_side[i].setdefault(stem.lower(), path)
+        key = stem.lower() if len(kind) > 1 else stem  # Partners may differ in case.
+        by_side[i].setdefault(key, path)
         if either_side or not i:
-          stems.setdefault(stem.lower(), stem)
+          stems.setdefault(key, stem)
   return [
     [side.get(key, stem + ending) for side, ending in zip(by_side, kind, strict=True)]
     for key, stem in stems.items()

@@ -78,7 +78,8 @@ def FindSplit(
   unread = [
     name
     for name in layout.Files()
-    if '.' in name and name.lower().split('.')[0] in layouts.STEMS['dev']
+    if '.' in name and layouts.SplitOf(name.split('.')[0]) == 'dev'
+    if [name] not in chosen.shards
   ]
   if split == 'dev' and unread:
     _log.warning(

@@ -34,4 +34,16 @@ def Fit(p: config.InstantiableParams, steps: int) -> None:
     return
   for name in 'warmup_steps', 'warmup':
     if name in p:
-      p.Set(**{name: Warmup(p.Get(name), steps)})
+      ShortenWarmup(p, Warmup(p.Get(name), steps), name)
+
+
+def ShortenWarmup(
+  p: config.InstantiableParams, steps: int, name: str = 'warmup_steps'
+) -> config.InstantiableParams:
+  """Keeps the peak, which in some schedules would rise as the warm-up shrinks."""
+  if steps != (was := p.Get(name)):
+    if issubclass(p.cls, schedules.TransformerSchedule):
+      p.model_dim = round(p.model_dim * (steps / was) ** (2 * p.decay_factor))
+    elif issubclass(p.cls, schedules.SqrtDecay):
+      p.multiplier *= (steps / was) ** 0.5
+  return p.Set(**{name: steps})

@@ -274,12 +274,15 @@ class Run:
 
 def _KeepWarmup(new: config.Params, old: Any) -> None:
   """A run that began before recipes shortened their warm-ups goes on with its own."""
-  was = changes.Flatten(old).get('task.train.lr_schedule.warmup_steps', '')
-  train = new.task.train
-  if was.isdecimal() and 'warmup_steps' in train.lr_schedule:
-    total = getattr(train.lr_schedule, 'total_steps', train.max_steps)
-    if train.lr_schedule.warmup_steps == fitting.Warmup(int(was), total):
-      train.lr_schedule.warmup_steps = int(was)
+  fields, train = changes.Flatten(old), new.task.train
+  was, p = fields.get('task.train.lr_schedule.warmup_steps', ''), train.lr_schedule
+  if was.isdecimal() and 'warmup_steps' in p and p.warmup_steps != int(was):
+    total = getattr(p, 'total_steps', train.max_steps)
+    if p.warmup_steps == fitting.Warmup(int(was), total):
+      p.warmup_steps = int(was)
+      dim = fields.get('task.train.lr_schedule.model_dim', '')
+      if dim.isdecimal() and 'model_dim' in p:
+        p.model_dim = int(dim)
 
 
 def _NameOf(model: Any) -> str:

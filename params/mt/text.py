@@ -70,13 +70,14 @@ class Base(model.SingleTaskModelParams):
       layer.tr_atten_tpl.atten_tpl.Set(use_bias=False, enable_per_dim_scale=False)
       for block in layer.tr_atten_tpl, layer.tr_fflayer_tpl:
         block.residual_dropout_prob = self.DROPOUT
+    schedule = optim.TransformerSchedule.Params().Set(
+      warmup_steps=self.WARMUP_STEPS, model_dim=self.MODEL_DIM
+    )
     p.train.Set(
       max_steps=self.SCHEDULE_STEPS,
       optimizer=optim.Adam.ParamsB(),
       learning_rate=self.LEARNING_RATE,
-      lr_schedule=optim.TransformerSchedule.Params().Set(
-        warmup_steps=warmup.Steps(self), model_dim=self.MODEL_DIM
-      ),
+      lr_schedule=warmup.Shortened(schedule, warmup.Steps(self)),
     )
     p.eval.Set(
       interval_steps=self.EVAL_STEPS,

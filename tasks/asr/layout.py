@@ -10,7 +10,8 @@ from lingo.data import patterns, splits
 from lingo.text import lines
 
 _LIBRISPEECH = '.trans.txt'
-_LJ_SPEECH = re.compile(r'\s*[\w-]*\d[\w-]*\|')  # An id where a header would be.
+# An id where a header would be.
+_LJ_SPEECH = re.compile(r'\s*"?[\w-]*\d[\w-]*(\.wav)?"?\s*\|')
 _PATHS = 'path', 'audio', 'file_name', 'audio_filepath', 'file'
 _TEXTS = 'transcript', 'sentence', 'text', 'transcription', 'normalized_text'
 

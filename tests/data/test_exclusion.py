@@ -1,11 +1,13 @@
 import dataclasses
+import itertools
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 import toys
-from lingo import config, data, errors
-from lingo.data import exclusion
+from lingo import config, data, errors, text
+from lingo.data import exclusion, rounds
 from lingo.tasks.lm import input as lm_input
 from lingo.tasks.mt import input as mt_input
 
@@ -37,7 +39,7 @@ def _Both(source, *listed):
 @pytest.mark.parametrize('pack', [False, True])
 def test_an_example_becomes_filler_and_the_others_stay(tmp_path, pack):
   source = _Pairs(tmp_path, batch_size=8, pack=pack)
-  before, after = _Both(source, 'train.de:2,4-5')
+  before, after = _Both(source, 'train.de:2, 4 - 5,\r')
   changed = before.target_paddings != after.target_paddings
   words = source.tokenizer.Decode(before.target[changed].tolist())
   assert all(word in words for word in ('blue', 'dog', 'runs'))
@@ -68,7 +70,7 @@ def test_a_window_loses_only_the_weights_of_the_line(tmp_path, dropout):
 
 
 @pytest.mark.parametrize(
-  'text, message',
+  'given, message',
   [
     ('train.fr:1', "reads no file 'train.fr'. Did you mean"),
     ('train.en:0', 'lines count from 1'),
@@ -77,9 +79,30 @@ def test_a_window_loses_only_the_weights_of_the_line(tmp_path, dropout):
     ('train.en:9-20', 'no training example comes from train.en:9-20'),
   ],
 )
-def test_a_mistake_is_named(tmp_path, text, message):
+def test_a_mistake_is_named(tmp_path, given, message):
   with pytest.raises(errors.ConfigError, match=message):
-    exclusion.Exclusion([text], [_Pairs(tmp_path, batch_size=8)])
+    exclusion.Exclusion([given], [_Pairs(tmp_path, batch_size=8)])
+
+
+@pytest.mark.parametrize('root', ['', 'file://'])
+def test_rows_of_parquet_shards_in_any_round(tmp_path, monkeypatch, root):
+  monkeypatch.setattr(rounds, 'LEAST_BYTES', 1)
+  monkeypatch.setenv('LINGO_CONVERTERS', '1')
+  for i, word in enumerate(_WORDS):
+    table = pyarrow.table({'text': [f'{word} {word}', f'{word} X {word}', word]})
+    pyarrow.parquet.write_table(table, tmp_path / f'train-{i}.parquet', 2)
+  p = toys.Lm()._Input(data.SimpleDataSource.Params().Set(file_pattern='*.parquet'))
+  p.Set(datadir=f'{root}{tmp_path}', tokenizer=text.CharTokenizer.Params())
+  (source := p.Set(batch_size=2, seq_len=8).Instantiate()).Fit()
+  listed = exclusion.Exclusion([f'train-{i}.parquet:2' for i in range(8)], [source])
+  seen = {0: '', 1: ''}
+  for delivery in itertools.islice(source.TrainBatches(), 40):
+    batch = listed.Apply(delivery).batch
+    np.testing.assert_array_equal(batch.ids, delivery.batch.ids)
+    for w in seen:
+      seen[w] += source.tokenizer.Decode(batch.labels[batch.weights == w].tolist())
+  assert delivery.epoch > 2 and len(source._rounds['', 0]) == 2
+  assert seen[0].count('X') >= 16 and 'X' not in seen[1] and 'blue blue' in seen[1]
 
 
 def test_an_input_that_cannot_do_it_is_refused(tmp_path):

@@ -17,8 +17,9 @@ from PIL import Image
 import families
 import toys
 from lingo import config, data, errors
-from lingo.data import files, formats, layouts, records
+from lingo.data import files, formats, layouts, records, splits
 from lingo.model import experiment
+from lingo.tasks import asr
 
 _ROWS = [{'text': f'the {i} é cat', 'n': i} for i in range(40)]
 
@@ -181,6 +182,9 @@ def test_a_recipe_gets_the_same_batches_from_any_folder(tmp_path, train, dev):
       'dev-a/3.txt',
     ),
     ('train/1.txt train_old/1.txt', 'train/1.txt', ''),
+    ('train/A.txt train/a.txt train/state.txt', 'train/*.txt', ''),
+    ('train/a/b/c/d/e.txt', 'train/a/b/c/d/e.txt', ''),
+    ('deu.txt _about.txt', 'deu.txt', ''),
     ('a.txt b.txt', '', ''),
     ('en/train.txt de/train.txt', '', ''),
     ('run/run.json run/train/score.txt requirements.txt', '', ''),
@@ -194,6 +198,25 @@ def test_which_files_are_which(tmp_path, names, train, dev):
   assert found == [train, dev]
 
 
+@pytest.mark.parametrize(
+  'read, unread',
+  [
+    ('notes.txt', 'corpus-0.jsonl'),
+    ('notes.txt', 'data/train-0.jsonl'),
+    ('train/notes.txt', 'train/0.jsonl'),
+    ('train.txt', 'train/0.txt'),
+    ('train.txt', 'validation_matched-0.jsonl'),
+  ],
+)
+def test_files_that_are_passed_over_are_told(tmp_path, caplog, read, unread):
+  for name in read, unread:
+    Write(tmp_path, name, b'')
+  for split in 'train', 'dev':
+    p = data.FindSplit(str(tmp_path), split, ['.txt'], any_name=True, others=['.jsonl'])
+    assert p.file_pattern == read
+  assert f'{unread} is not read' in caplog.text
+
+
 def test_a_missing_shard_is_told(tmp_path, caplog):
   for i in 0, 2:
     Write(tmp_path, f'train-0000{i}-of-00003.jsonl', _ROWS)
@@ -201,13 +224,17 @@ def test_a_missing_shard_is_told(tmp_path, caplog):
   assert 'has 2 shards, but their names speak of 3' in caplog.text
 
 
-@pytest.mark.parametrize('name', ['train.parquet', 'pairs.txt', 'data/train.json'])
+@pytest.mark.parametrize(
+  'name', ['train.parquet', 'pairs.txt', 'tabs.txt', 'data/train.json']
+)
 def test_pairs(tmp_path, name):
   family = families.FAMILIES['mt']
   (plain := tmp_path / 'plain').mkdir()
   family.write(plain)
   sides = [(plain / f'train.{x}').read_text().splitlines() for x in ('en', 'de')]
   rows = [{'en': en, 'de': de} for en, de in zip(*sides, strict=True)]
+  if name == 'tabs.txt':  # Each line ends in one.
+    rows = [x | {'': ''} for x in rows]
   Write(
     tmp_path / 'other',
     name,
@@ -269,6 +296,24 @@ def test_lj_speech(shared_data):
     len(texts) == 7 and 'in being comparatively modern.' in texts
   )  # One is held out.
   assert any('"forty-two line Bible" of about fourteen fifty-five' in x for x in texts)
+
+
+@pytest.mark.parametrize(
+  'row',
+  [
+    'a1 | 1 | "One" ',
+    'a1|1|"One"|',
+    '"a1"|"1"|"""One"""',
+    'a1.wav|"One"',
+    'a1|"One"|\n||',
+  ],
+)
+def test_lj_speech_as_spreadsheets_save_it(tmp_path, row):
+  Write(tmp_path, 'metadata.csv', row.encode())
+  found = splits.Files(asr.FindSpeech(str(tmp_path), 'train'), str(tmp_path))
+  assert [x.value for x in records.ReadRecords(found)] == [
+    {'path': 'wavs/a1.wav', 'transcript': '"One"'}
+  ]
 
 
 @pytest.mark.slow

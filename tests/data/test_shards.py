@@ -17,9 +17,10 @@ from hypothesis import strategies as st
 import lingo
 import tiny_pretrained
 import toys
-from lingo import config, data, errors, eviction, text
+from lingo import config, data, errors, eviction, optim, text
 from lingo.data import rounds, shards, tables
 from lingo.model import experiment
+from lingo.optim import fitting, schedules
 from lingo.text import lines, wpm_corpus
 
 
@@ -307,6 +308,20 @@ def test_epochs_set_the_length_and_the_schedule(tmp_path, cli, written):
 def test_a_warm_up_fits_a_short_run(given, warmup):
   p = experiment.ResolveExperiment('lm.text.Tiny', config.overrides.Collect(given))
   assert p.task.train.lr_schedule.Instantiate().params.warmup_steps == warmup
+
+
+@pytest.mark.parametrize('cls', [optim.TransformerSchedule, optim.SqrtDecay])
+def test_a_shorter_warm_up_has_the_same_peak(cls):
+  def Peak(p):
+    return float(schedules.ValueAt(p.Instantiate(), p.warmup_steps - 1))
+
+  fitting.Fit(short := cls.Params(), 100)
+  assert short.warmup_steps == 20
+  assert Peak(short) == pytest.approx(Peak(cls.Params()), 1e-4)
+  if cls is optim.TransformerSchedule:
+    given = config.overrides.Collect({'SCHEDULE_STEPS': 100})
+    p = experiment.ResolveExperiment('mt.text.Base', given).task.train.lr_schedule
+    assert (p.warmup_steps, Peak(p)) == (20, Peak(short))
 
 
 def test_a_run_with_a_long_warm_up_keeps_it(tmp_path):

@@ -7,8 +7,8 @@ import pytest
 
 import lingo
 import toys
-from lingo import errors, stores
-from lingo.runtime.storage import checkpoints, lease, run_directory
+from lingo import errors, eviction, stores
+from lingo.runtime.storage import checkpoints, lease, mirror, run_directory
 
 _OFTEN = {'task.train.save_interval_steps': 2, 'task.train.save_max_to_keep': 2}
 
@@ -51,12 +51,16 @@ def test_a_run_moves_between_machines(tmp_path, machine, whole):
     assert run_directory.OpenCheckpoint(source).step == 6
 
 
-def test_what_could_not_be_uploaded_is_not_lost(tmp_path, machine, monkeypatch):
+@pytest.mark.parametrize('failing', ['.index', 'run.json'])
+def test_what_could_not_be_uploaded_is_not_lost(
+  tmp_path, machine, monkeypatch, cli, whole, failing
+):
   url, upload = f'file://{tmp_path}/run', stores.Upload
-  lingo.Session(toys.Line, url, overrides=_OFTEN).Train(2)
+  if failing == '.index':
+    lingo.Session(toys.Line, url, overrides=_OFTEN).Train(2)
 
   def Failing(file, to):
-    if to.endswith('.index'):
+    if to.endswith(failing):
       raise stores.StoreError('The store is down.')
     upload(file, to)
 
@@ -65,13 +69,23 @@ def test_what_could_not_be_uploaded_is_not_lost(tmp_path, machine, monkeypatch):
     pytest.raises(errors.RunError, match='only on this'),
   ):
     patch.setattr(stores, 'Upload', Failing)
-    lingo.Session(logdir=url).Train(6)
-  assert checkpoints.Steps(tmp_path / 'run/train') == [2]
+    lingo.Session(toys.Line, url, overrides=_OFTEN).Train(6)
+  mirror.At(url)._hold.close()  # As the end of the process would.
+  assert 'not uploaded' in cli('cache')[1]
+  cli('cache', 'prune')
+  eviction.Prune(0)
+  if failing == '.index':
+    machine('two')
+    assert lingo.Session(logdir=url).step == 2
+    with run_directory.RunDirectory(url).Locked():  # A trainer that comes to nothing.
+      pass
+    machine('one')
+  with run_directory.RunDirectory(url).Locked():
+    pass
+  toys.AssertSameBits(toys.Saved(tmp_path / 'run'), toys.Saved(whole))
+  assert 'not uploaded' not in cli('cache')[1]
   machine('two')
-  assert lingo.Session(logdir=url).step == 2
-  machine('one')
-  lingo.Session(logdir=url).Train(6)
-  assert checkpoints.Steps(tmp_path / 'run/train') == [4, 6]
+  assert lingo.Session(logdir=url).step == 6
 
 
 def test_a_deleted_working_copy_deletes_nothing_in_the_store(tmp_path, machine):
@@ -105,19 +119,41 @@ def test_other_peoples_objects_are_left_alone(tmp_path, machine, whole):
     lingo.Session(toys.Line, url).Train()
   with pytest.raises(errors.ConfigError, match='not an export'):
     lingo.Session(logdir=whole).Export(url)
+  for name in 'run.json', stores.UNFINISHED:  # A kill can leave a run so.
+    (tmp_path / 'theirs' / name).touch()
+  with pytest.raises(errors.ConfigError, match='not an export'):
+    stores.Target(url, 'export.json')
+  for name in 'run.json', stores.UNFINISHED:
+    (tmp_path / 'theirs' / name).unlink()
   assert checkpoints.Steps(tmp_path / 'theirs/train') == [4, 6]
   assert run_directory.OpenCheckpoint(f'{url}/train').step == 6
 
 
 @pytest.mark.parametrize(
-  'url', ['sftp://me:hunter2@host/run', 'file:///run?token=hunter2']
+  'url',
+  ['file://me:hunter2@/run', 'file://KEY:a/hunter2@/run', 'file:///run?token=hunter2'],
 )
-@pytest.mark.parametrize('flag', ['--logdir', '--datadir'])
+@pytest.mark.parametrize(
+  'flag', ['--logdir', '--datadir', '--set=datasets.dev.datadir']
+)
 def test_a_url_with_a_secret_is_refused_unsaid(cli, tmp_path, url, flag):
   status, out, err = cli(
     'train', '--model=toys.Line', f'--logdir={tmp_path}', f'{flag}={url}'
   )
   assert status == 2 and 'password or a query' in err and 'hunter2' not in out + err
+  assert not (tmp_path / 'control').exists()
+
+
+def test_a_port_or_a_revision_is_no_secret():
+  for url in (
+    'x://host:80/run@3',
+    'x://[::1]:80/run@3',
+    'x://box@account/a',
+    'x://a/b@c',
+  ):
+    assert stores.IsUrl(url)
+  with pytest.raises(errors.ConfigError):
+    stores.IsUrl('https://token@localhost/a')
 
 
 def test_a_failing_store_is_not_taken_for_an_empty_one(tmp_path, machine, monkeypatch):

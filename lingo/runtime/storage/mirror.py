@@ -105,7 +105,18 @@ class Mirror:
       x: stores.StatOf(self._Url(x)).version for x in names if _IsCommitted(x, names)
     }
     # What was written here and not yet uploaded still counts, unless the run has moved on.
-    is_ahead = last_holder == state['holder'] if has_run else _INFO not in known
+    has_moved = last_holder != state['holder'] and any(
+      known.get(name, (None, None))[1] != version
+      for name, version in stored.items()
+      if name == _INFO or name.startswith(('train/', 'control/'))
+    )
+    is_ahead = not has_moved if has_run else _INFO not in known
+    if not is_ahead:
+      (self._home / eviction.ONLY_COPY).unlink(missing_ok=True)
+    # So does what was uploaded and never committed, which must be sent again.
+    for name in [x for x in known if is_ahead and x not in stored]:
+      if not has_run or not _IsCommitted(name, known):
+        del known[name]
     for name in local.keys() | known.keys():
       here, there = known.get(name, (None, None))
       is_changed = local.get(name) != here
@@ -176,7 +187,10 @@ class Mirror:
       try:
         thread.join()
         self._Push()
+        (self._home / eviction.ONLY_COPY).unlink(missing_ok=True)
       except (stores.StoreError, errors.UserError) as e:
+        with contextlib.suppress(OSError):
+          (self._home / eviction.ONLY_COPY).touch()
         raise errors.RunError(
           f'{e} The newest checkpoint may be only on this machine. Run the command again '
           'here to upload it.'

@@ -2,10 +2,11 @@
 
 import itertools
 import logging
+import re
 import shutil
 from typing import Any
 
-from lingo import errors, fs, machine
+from lingo import errors, fs, machine, stores
 from lingo.config import stored
 from lingo.data import tally
 from lingo.model import settings
@@ -16,12 +17,17 @@ from lingo.runtime.state import growth, sizes, warm_start
 from lingo.runtime.storage import assets, changes, checkpoints, own_code, run_directory
 from lingo.runtime.train import epochs
 
+_PATHS = re.compile(r'warm_start|init_from|pattern|path|dir$|source$|teacher')
+
 _log = logging.getLogger(__name__)
 
 
 def Prepare(run: Run, allow_changes: bool, introduce: bool = True) -> None:
   """The caller holds the directory's lock. A refusal leaves the directory as it was."""
   directory, info = run.directory, run.info
+  for key, value in changes.Flatten(stored.ToJson(run.config)).items():
+    if _PATHS.search(key):  # Some are opened only after the config is stored.
+      stores.RefuseSecrets(value)
   before = directory.ReadInfo() if directory.exists else None
   is_resuming = checkpoints.WereSaved(directory.train)
   if before is None and fs.IsOccupied(directory.code):
