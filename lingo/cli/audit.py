@@ -25,7 +25,7 @@ def Run(args: argparse.Namespace) -> int:
   from lingo.runtime.analysis import audit
 
   reruns.RequirePositive(args, 'sample')
-  with reruns.Open(args) as rerun:
+  with reruns.Open(args, recall=False) as rerun:
     every = audit.Intervals(rerun)
     chosen = every if args.all else audit.Sample(every, args.sample)
     if args.step is not None and not (

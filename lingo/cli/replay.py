@@ -123,16 +123,15 @@ def _Lines(
   for x in (x for x in examples if x['stands_out'] and x['file']):
     lines[x['file']].add(x['line'])
   if lines:
-    saved = report['from_step']
-    parent = args.out or (
-      saved in lineage.homes and f'{lineage.homes[saved].name}@{saved}'
-    )
+    step, saved = report['step'] - 1, report['from_step']
+    # From a checkpoint if there is one, or else from the step before, which is replayed.
+    home = lineage.homes.get(saved, lineage.directory)
+    parent = args.out or f'{home.name}@{step if saved is None else saved}'
     without = [
       f'--without={k}:{",".join(map(str, sorted(x)))}' for k, x in lines.items()
     ]
-    command = shlex.join(['lingo', 'train', f'--from={parent or "BEFORE"}', *without])
-    first = '' if parent else ' replay with --out=BEFORE, and then'
-    yield f'\nTo train without the examples that stand out (*),{first} run:'
+    command = shlex.join(['lingo', 'train', f'--from={parent}', *without])
+    yield '\nTo train without the examples that stand out (*), run:'
     yield f'  {reruns.Printable(command, len(command))} --logdir=NEW'
 
 

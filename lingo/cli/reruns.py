@@ -22,11 +22,13 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
   flags.AddJson(parser)
 
 
-def Open(args: argparse.Namespace) -> Any:
+def Open(args: argparse.Namespace, recall: bool = True) -> Any:
   from lingo.runtime.analysis import rerun
 
   changes = flags.Overrides(args)
-  return rerun.Rerun(args.logdir, args.model, changes, args.datadir, args.saved_code)
+  return rerun.Rerun(
+    args.logdir, args.model, changes, args.datadir, args.saved_code, recall
+  )
 
 
 def RequirePositive(args: argparse.Namespace, *names: str) -> None:

@@ -431,15 +431,37 @@ class RecordInput(base_input.BaseInputGenerator):
 
   def _Shards(self, part: files.FileSet, is_eval: bool) -> shards.Shards:
     if (part, is_eval) not in self._shards:
-      is_whole = self.params.num_samples or not self._IsSeparable(part)
-      self._shards[part, is_eval] = shards.Shards(
-        part,
-        self._converters[is_eval],
-        None if is_whole else self._Windows,
-        self._FilesKey,
-        functools.partial(helpers.Start, self, part, is_eval),
-      )
+      self._shards[part, is_eval] = self._NewShards(part, is_eval)
     return self._shards[part, is_eval]
+
+  def _NewShards(
+    self, part: files.FileSet, is_eval: bool, former: Any = None
+  ) -> shards.Shards:
+    is_whole = self.params.num_samples or not self._IsSeparable(part)
+    return shards.Shards(
+      part,
+      self._converters[is_eval],
+      None if is_whole else self._Windows,
+      self._FilesKey,
+      functools.partial(helpers.Start, self, part, is_eval),
+      former,
+    )
+
+  def _Recall(self, former: dict[tuple[str, str], str]) -> set[tuple[str, str]]:
+    """Trains on what files held before, if the cache has that; returns which files.
+
+    `former` is as for `Shards`. Call it before any batch is asked for.
+    """
+    self._FitTokenizer()
+    found = {part: self._NewShards(part, False, former) for part in self.parts}
+    recalled = set()
+    for part, old in found.items():
+      own = former.keys() & part.Digests().items()
+      if not {(name, former[name, now]) for name, now in own} <= old.Cached():
+        return set()
+      recalled |= own
+    self._shards |= {(part, False): old for part, old in found.items()}
+    return recalled
 
   def _Open(self, part: files.FileSet, is_eval: bool) -> examples.TableExamples:
     """Returns the examples of all files."""

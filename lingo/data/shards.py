@@ -13,7 +13,7 @@ import json
 import logging
 import pathlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import filelock
@@ -74,6 +74,7 @@ class Shards:
     windows: See `RecordInput._Windows`. If None, all files are read as one piece.
     files_key: See `RecordInput._FilesKey`.
     start_helpers: Takes a job for `Help`, and whether it is urgent; returns what stops it.
+    former: For a file's name and digest, the digest of earlier content to use instead.
   """
 
   def __init__(
@@ -83,6 +84,7 @@ class Shards:
     windows: Windows | None,
     files_key: Callable[[files.FileSet], str],
     start_helpers: Callable[[dict[str, Any], bool], Callable[[], Any]],
+    former: Mapping[tuple[str, str], str] | None = None,
   ) -> None:
     self.part, self._converter, self._windows = part, converter, windows
     self._start_helpers = start_helpers
@@ -92,7 +94,7 @@ class Shards:
     root = eviction.Folder(tables.FOLDER)
 
     def Unit(unit: files.FileSet) -> _Unit:
-      digests = unit.Digests()
+      digests = {k: (former or {}).get((k, x), x) for k, x in unit.Digests().items()}
       key = conversion.Key(unit, converter.key, digests, files_key(unit), bool(windows))
       return _Unit(unit, digests, root / key)
 
@@ -197,6 +199,12 @@ class Shards:
       head = tables.Shard(unit.folder / 'head', self._converter.features, verify=False)
       return all((unit.folder / _Name(x)).exists() for x in head.notes.get('plan', ()))
     return False
+
+  def Cached(self) -> set[tuple[str, str]]:
+    """Returns the name and digest of each file whose examples are all in the cache."""
+    return {
+      x for unit in filter(self._IsOnDisk, self._units) for x in unit.digests.items()
+    }
 
   def Help(self, job: dict[str, Any]) -> None:
     """Converts for another process, which meets any fault itself and reports it."""

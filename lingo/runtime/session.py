@@ -12,6 +12,7 @@ from lingo import errors, fs, startup
 from lingo.config import Params, sources
 from lingo.config import overrides as overrides_lib
 from lingo.core import arrays
+from lingo.runtime.analysis import branching
 from lingo.runtime.evaluation import evaluator, on_mesh, reports
 from lingo.runtime.parallel import devices, plan
 from lingo.runtime.parallel.workers import launcher, membership
@@ -22,7 +23,7 @@ from lingo.runtime.state import saved
 from lingo.runtime.step import batches
 from lingo.runtime.storage import checkpoints, history
 from lingo.runtime.storage.run_directory import Choice
-from lingo.runtime.train import branching, early_stopping, limits, preparation, trainer
+from lingo.runtime.train import early_stopping, limits, preparation, trainer
 
 _FOLLOW_POLL_SECONDS = 1.0
 

@@ -54,6 +54,7 @@ def test_a_model_that_fails_under_a_cap_trains_with_the_flags(tmp_path):
   assert (
     failed.returncode
     and 'Running on' in failed.stderr
+    and f'tune --memory={cap}B' in failed.stderr
     and 'step 1/' not in failed.stderr
   )
 

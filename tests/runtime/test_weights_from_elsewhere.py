@@ -243,7 +243,7 @@ def test_run_json_records_the_parent_and_each_change(source, tmp_path, cli):
   assert (
     'no branch of' in cli('train', f'--from={source}@4', f'--logdir={tmp_path}/b')[2]
   )
-  assert '2, 4, 6' in cli('train', f'--from={source}@5', f'--logdir={tmp_path}/c')[2]
+  assert '2, 4, 6' in cli('train', f'--from={source}@7', f'--logdir={tmp_path}/c')[2]
   assert before == {f: f.read_bytes() for f in source.rglob('*') if f.is_file()}
 
 

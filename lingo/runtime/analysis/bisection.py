@@ -89,7 +89,10 @@ def Bisect(logdirs: Sequence[str], datadirs: Sequence[str | None]) -> Verdict:
     if 'data' in verdict.causes and not any(x['has_other_data'] for x in facts):
       at = verdict.step or 0
       same = set.intersection(*(set(_Data(x.SpanOf(at)).values()) for x in runs))
-      verdict.records = pair.Both('FirstOtherRecord', at, same)
+      if not any(x['is_recalled'] for x in facts):
+        verdict.records = pair.Both('FirstOtherRecord', at, same)
+      elif at == marks[0].step:
+        verdict.records = pair.Both('FirstOtherExample')
   return verdict
 
 

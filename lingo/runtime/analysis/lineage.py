@@ -1,5 +1,6 @@
 """What a run's files say of its past: how each step was set up, and where it was saved."""
 
+import contextlib
 import dataclasses
 import functools
 
@@ -58,11 +59,13 @@ class Lineage:
     """It is found where it was, or beside this run, if the two have moved together."""
     if not (path := self.info.parent.get('run')):
       return None
-    beside = self.directory.path.with_name(path.rstrip('/').rpartition('/')[2])
-    for found in map(run_directory.RunDirectory, (path, beside)):
-      is_other = found.exists and found.path != self.directory.path
-      if is_other and found.ReadInfo().id == self.info.parent.get('id'):
-        return Lineage(found.path)
+    folder, name = self.directory.name.rpartition('/')[0], path.rpartition('/')[2]
+    for place in f'{folder}/{name}', path:
+      with contextlib.suppress(errors.UserError):  # It is gone, or its store is closed.
+        found = run_directory.RunDirectory(place)
+        is_other = found.path != self.directory.path
+        if is_other and found.ReadInfo().id == self.info.parent.get('id'):
+          return Lineage(found.path)
     return None
 
   def Has(self, step: int) -> bool:

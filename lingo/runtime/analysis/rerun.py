@@ -25,7 +25,7 @@ from lingo.runtime.run import Position, Run
 from lingo.runtime.state import live_model
 from lingo.runtime.state.train_state import TrainState
 from lingo.runtime.storage import changes, checkpoints, history, own_code, run_directory
-from lingo.runtime.train import hook, hook_states, loop, progress
+from lingo.runtime.train import epochs, hook, hook_states, loop, progress
 
 _PROGRESS_SECONDS = 10
 
@@ -60,12 +60,14 @@ class Setup:
 
   Attributes:
     config: As JSON data, before it was fitted to one process.
-    has_other_data: Whether its training files have changed since.
+    has_other_data: Whether its training files have changed since, and are read as they are.
+    is_recalled: Whether they have changed, and the cache has their examples as they were.
   """
 
   run: Run
   config: Any
   has_other_data: bool
+  is_recalled: bool
 
 
 class Rerun(contextlib.ExitStack):
@@ -84,11 +86,13 @@ class Rerun(contextlib.ExitStack):
     overrides: Sequence[overrides_lib.Override] = (),
     datadir: fs.PathLike | None = None,
     saved_code: bool = False,
+    recall: bool = True,
   ) -> None:
+    """`recall` lets the cache stand in for data that has been overwritten."""
     super().__init__()
     self.lineage = lineage_lib.Lineage(logdir)
     self._model, self._overrides, self._datadir = model, overrides, datadir
-    self._saved_code = saved_code
+    self._saved_code, self._recall = saved_code, recall and not datadir
     self.caveats: list[str] = []
     self.compared = 0
     self.departure: int | None = None
@@ -174,7 +178,7 @@ class Rerun(contextlib.ExitStack):
       self._NoteConfig(span, run, config)
       self._FitToOneProcess(span, run)
       self._NoteMachine(span.info, plan.HasMesh(run.config.task.train.plan))
-      self._setups[span] = Setup(run, config, self._NoteData(span, run))
+      self._setups[span] = Setup(run, config, *self._NoteData(span, run))
     return self._setups[span]
 
   def _Open(self, span: lineage_lib.Span) -> Run:
@@ -204,6 +208,7 @@ class Rerun(contextlib.ExitStack):
       overrides = [*map(overrides_lib.Override.Parse, info.overrides), *overrides]
     run = Run(copy.path, model, overrides, datadir)
     stored.KeepFormerDefaults(run.config, was)
+    epochs.Fit(run)
     in_use = own_code.Code.Current(run.CodeModules(), None if is_saved else saved)
     if diff := saved and saved.Diff(in_use):
       self.Caveat(
@@ -252,15 +257,17 @@ class Rerun(contextlib.ExitStack):
         f"This machine is not set up as the run's ({listed}): bits may differ."
       )
 
-  def _NoteData(self, span: lineage_lib.Span, run: Run) -> bool:
+  def _NoteData(self, span: lineage_lib.Span, run: Run) -> tuple[bool, bool]:
     changed: list[str] = []
+    recalled: list[str] = []
     for stage in run.stages:
       name = f'train (stage {stage.index})' if stage.index else 'train'
       was, source = span.info.data.get(name), run.TrainInput(stage)
       if was is not None and list(was.values()) != list(
         (now := source.Fingerprint()).values()
       ):
-        changed += changes.Differences(was, now)
+        is_kept = self._recall and _Recall(source, was, now)
+        (recalled if is_kept else changed).extend(changes.Differences(was, now))
       if reason := source.inexact_reason:
         self.Caveat(reason)
     if changed:
@@ -268,7 +275,12 @@ class Rerun(contextlib.ExitStack):
         f'The data has changed since the run read it ({errors.Listed(changed)}), so these '
         'may be other examples. --datadir takes the folder of the original.'
       )
-    return bool(changed)
+    elif recalled:
+      self.Caveat(
+        f'The data has changed since the run read it ({errors.Listed(recalled)}). This uses '
+        'the examples that it read, which are still in the cache.'
+      )
+    return bool(changed), bool(recalled)
 
   def _Compare(self, step: int, metrics: dict[str, float]) -> None:
     if (record := self.lineage.records.get(step)) is None:
@@ -281,6 +293,15 @@ class Rerun(contextlib.ExitStack):
         f'This is not what the run did: at step {step} it recorded {name} {record[name]}, '
         f'and this gives {metrics[name]}.'
       )
+
+
+def _Recall(source: Any, was: dict[str, str], now: dict[str, str]) -> bool:
+  if was.keys() != now.keys():
+    return False
+  # Of several tasks, a file has its task's name before its own.
+  former = {(k.rpartition(': ')[2], x): was[k] for k, x in now.items() if x != was[k]}
+  found = (x._Recall(former) for x in source._RecordInputs())
+  return set().union(*found) == former.keys()
 
 
 def DifferingMetrics(a: history.Record, b: history.Record) -> list[str]:

@@ -61,6 +61,7 @@ class Side:
   def Facts(self, step: int) -> dict[str, Any]:
     setup, own = self._rerun.SetupOf(step), self._rerun
     facts = {'config': setup.config, 'has_other_data': setup.has_other_data}
+    facts['is_recalled'] = setup.is_recalled
     return facts | {'caveats': own.caveats, 'departure': own.departure}
 
   def Race(self, start: int | None, stop: int) -> Mark:
@@ -138,6 +139,18 @@ class Side:
             return x and {'file': x.file, 'line': x.line, 'text': ' | '.join(x.Texts())}
         if not chunk:
           return None
+
+  def FirstOtherExample(self) -> dict[str, Any] | None:
+    """The same, of the last step's batch, for when a file's records are gone."""
+    made_of = self._taken.delivery.contents if self._taken else None
+    with self._Talking():
+      shown = [(x, made_of.Shown(x)) for x in made_of.items] if made_of else []
+      theirs = self._Exchange(mine := [_Digest(x) for _, x in shown])
+    for (item, features), a, b in zip(shown, mine, theirs, strict=False):
+      if a != b:
+        texts = [x.strip() for x in features.values() if isinstance(x, str)]
+        return {'file': item.file, 'line': item.line, 'text': ' | '.join(texts)}
+    return None
 
   def _Records(self, step: int, same: set[str]) -> Iterator[Any]:
     run = self._rerun.SetupOf(step).run

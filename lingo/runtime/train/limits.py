@@ -1,5 +1,7 @@
 """Refuses, before anything is allocated, a run that this machine cannot hold."""
 
+import logging
+import resource
 from typing import Any
 
 from lingo import config, errors, machine
@@ -8,6 +10,8 @@ from lingo.runtime.parallel import plan as plan_lib
 from lingo.runtime.parallel.workers import launcher
 from lingo.runtime.run import Run
 from lingo.runtime.state import live_model
+
+_log = logging.getLogger(__name__)
 
 
 def CheckMemory(
@@ -36,6 +40,12 @@ def CheckMemory(
 
 
 def Check(run: Run, is_launcher: bool, is_eager: bool) -> None:
+  # XLA does not check its allocations, and nothing can be said once one has failed.
+  if (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) == machine.MemoryBytes():
+    _log.info(
+      f'The address space is limited to {machine.ShowBytes(cap)}. A step that needs more can '
+      f'end in a segmentation fault; `lingo tune --memory={cap}B` finds flags that fit.'
+    )
   for stage in run.stages:
     plan_lib.Check(model := run.Build(stage))
     plan = stage.task.train.plan

@@ -45,6 +45,37 @@ def test_other_data_fails_until_the_original_is_given(project):
   project.WriteData('data', {70: '0 0 0'})
   assert 'data has changed' in project('audit', '--logdir=run', status=1)[1]
   project('audit', '--logdir=run', '--datadir=original')
+  found, log = project('replay', '--logdir=run', '--step=10', '--json')
+  assert found['matches_records'] and 'still in the cache' in log
+
+
+def test_a_branch_starts_at_a_step_that_was_not_saved(project, monkeypatch):
+  project.Train('run', '--max_steps=20')
+  log = project('train', '--from=run@13', '--logdir=branch')[1]
+  assert 'replaying from step 10' in log and 'Resuming from step 13' in log
+  toys.AssertSameBits(*(toys.Saved(project.folder / x) for x in ('run', 'branch')))
+  assert 'no checkpoint' in project('train', '--from=run@21', '--logdir=b', status=2)[1]
+  slower = '--set=task.train.learning_rate=0.001', '--allow_changes'
+  project('train', '--logdir=run', '--max_steps=21', *slower)
+  log = project('train', '--from=run@10', '--logdir=early', '--max_steps=10')[1]
+  assert 'was changed at step 20' in log and 'learning_rate: 0.01 -> 0.001' in log
+  project.WriteData('data', {100: '0 0 0'})
+  monkeypatch.setenv('LINGO_CACHE', str(project.folder / 'empty'))
+  assert 'its own data' in project('train', '--from=run@13', '--logdir=b', status=2)[1]
+
+
+def test_runs_that_have_moved_to_a_store_are_asked_there(project):
+  project.Train('old/run', '--max_steps=12')
+  project('train', '--from=old/run@10', '--logdir=old/branch', '--without=train.txt:90')
+  shutil.move('old', 'store')
+  files, url = project.Files('store'), f'file://{project.folder}/store'
+  found, _ = project('audit', f'--logdir={url}/branch', '--all', '--json')
+  assert [x['step'] for x in found['intervals']] == [10, 12] and not found['caveats']
+  found, _ = project('replay', f'--logdir={url}/branch', '--step=10', '--json')
+  assert found['matches_records'] and len(found['examples']) == 8
+  found, _ = project('report', f'{url}/run', f'{url}/branch', '--json')
+  assert [x['name'] for x in found['runs']] == ['run', 'branch']
+  assert project.Files('store') == files
 
 
 def test_each_step_is_taken_under_the_config_that_it_had(project):

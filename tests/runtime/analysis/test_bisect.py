@@ -8,7 +8,7 @@ def test_runs_with_the_same_checkpoints_need_no_replay(project):
 
 
 @pytest.mark.slow
-def test_one_changed_line_of_data(project):
+def test_one_changed_line_of_data(project, monkeypatch):
   project.WriteData('edited', {131: '0.25 0.5 0'})
   project.Train('a')
   project.Train('b', data='edited')
@@ -19,7 +19,12 @@ def test_one_changed_line_of_data(project):
   assert found['records'][1] == {'file': 'train.txt', 'line': 131, 'text': '0.25 0.5 0'}
   assert project.Files('a') == files and not found['caveats']
 
-  project.WriteData('data', {131: '0.25 0.5 0'})  # The first run's data is now lost.
+  project.WriteData('data', {131: '0.25 0.5 0'})  # Only the cache has the first run's.
+  again, _ = project('bisect', 'a', 'b', '--json')
+  assert (again['step'], again['difference']) == (17, found['difference'])
+  assert [x['line'] for x in again['records']] == [131, 131]
+
+  monkeypatch.setenv('LINGO_CACHE', str(project.folder / 'empty'))
   out, log = project('bisect', 'a', 'b')
   assert 'in steps 11 to 20' in out and 'The cause is data' in out
   assert 'data has changed' in log
@@ -51,7 +56,8 @@ def test_one_changed_constant_beside_a_change_that_has_no_effect(project):
 def test_a_branch_with_another_config_and_plan(project, flags, cause):
   project.Train('a')
   project.Edit('class Gain', '# A comment.\nclass Gain')
-  project('train', '--from=a@10', '--logdir=b', *flags)
-  found, _ = project('bisect', 'a', 'b', '--json')
+  b = f'file://{project.folder}/b' if cause == 'config' else 'b'
+  project('train', '--from=a@10', f'--logdir={b}', *flags)
+  found, _ = project('bisect', 'a', b, '--json')
   assert (found['step'], found['cause']) == (11, cause)
   assert (found['difference']['relative'] < 1e-6) == (cause == 'rounding')

@@ -1,17 +1,25 @@
 """Starts a run from another's checkpoint, with its optimizer and its place in the data."""
 
+import contextlib
 import dataclasses
 import json
+import logging
+import pathlib
 import secrets
 import shutil
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lingo import errors, fs
+from lingo import errors, fs, stores
 from lingo.config import overrides as overrides_lib
 from lingo.core import arrays
+from lingo.runtime.analysis import lineage, rerun
+from lingo.runtime.parallel.workers import membership
 from lingo.runtime.run import Run
 from lingo.runtime.storage import checkpoints, history, run_directory
+
+_log = logging.getLogger(__name__)
 
 
 class Branch:
@@ -48,8 +56,12 @@ class Branch:
     if fs.IsOccupied(directory.path):
       raise errors.ConfigError(f'{directory.name} is not empty. Choose a new --logdir.')
     self.run = Run(path, model, overrides, datadir)
-    self._checkpoint = self.run.directory.OpenCheckpoint(choice)
-    self.run.RequireOwnAssets(self._checkpoint)
+    self._start: checkpoints.Checkpoint | int
+    if _MustReplay(self.run.directory, choice):
+      self._start = int(choice)
+    else:
+      self._start = self.run.directory.OpenCheckpoint(choice)
+      self.run.RequireOwnAssets(self._start)
 
   @property
   def is_new(self) -> bool:
@@ -60,18 +72,47 @@ class Branch:
 
   def Create(self) -> None:
     """Copies the parent as it stood. Training then resumes that, with the changes."""
-    run, parent = self.run, self.run.directory
-    if parent.path == self.directory.path:
+    if self.run.directory.path != self.directory.path:
+      self.run.Exclusion()  # A config that does not fit leaves nothing behind.
+      with self._Start() as start:
+        self._CopyFrom(self.run.Checked(start))
+
+  @contextlib.contextmanager
+  def _Start(self) -> Iterator[checkpoints.Checkpoint]:
+    if not isinstance(step := self._start, int):
+      yield self._start
       return
-    start = self._checkpoint
+    parent = self.run.directory
+    has_moved = not stores.IsFolder(parent.ReadInfo().datadir)
+    datadir = self.run.info.datadir if has_moved else None
+    with tempfile.TemporaryDirectory() as folder:
+      with rerun.Rerun(parent.path, datadir=datadir) as again:
+        if again.SetupOf(step).has_other_data:
+          raise errors.ConfigError(
+            f'{parent.name} has no checkpoint of step {step}, and without its own data it '
+            'cannot be replayed to there. Put that back, or choose a step that is saved.'
+          )
+        _log.info(
+          f'Step {step} has no checkpoint: replaying from step {again.Seek(step, step)}.'
+        )
+        again.Advance(step)
+        prefix = checkpoints.Add(pathlib.Path(folder), again.position.ToCheckpoint())
+      self.run.RequireOwnAssets(start := checkpoints.Open(prefix))
+      yield start
+
+  def _CopyFrom(self, start: checkpoints.Checkpoint) -> None:
+    run, parent = self.run, self.run.directory
     assert start.prefix
-    run.Checked(start)  # A config that does not fit leaves nothing behind.
-    run.Exclusion()
-    lineage = {'run': parent.name, 'id': run.info.id, 'step': start.step}
+    for later in (x for x in run.info.changes if x.get('step', 0) > start.step):
+      _log.warning(
+        f'{parent.name} was changed at step {later["step"]}, and the branch has that change '
+        f'from its start: {"; ".join(later.get("changes", []))}'
+      )
+    origin = {'run': parent.name, 'id': run.info.id, 'step': start.step}
     inherited = [c for c in run.info.changes if c.get('step', 0) < start.step]
     own: dict[str, Any] = {
       'id': secrets.token_hex(8),
-      'parent': lineage,
+      'parent': origin,
       'changes': inherited,
     }
     records = (
@@ -88,3 +129,12 @@ class Branch:
       draft.metrics.write_text(''.join(json.dumps(r) + '\n' for r in records))
     run.directory, run.info = self.directory, dataclasses.replace(run.info, **own)
     run.ForgetInputs()
+
+
+def _MustReplay(directory: run_directory.RunDirectory, choice: str) -> bool:
+  """Whether it names a step that was taken and not saved. A cluster cannot take it again."""
+  if not choice.isdecimal() or int(choice) in checkpoints.Steps(directory.train):
+    return False
+  return membership.Find().count == 1 and lineage.Lineage(directory.path).Has(
+    int(choice)
+  )
