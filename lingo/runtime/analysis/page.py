@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 520, 260, 56, 16, 18, 24
 _MOST_POINTS = 1000
 _MOST_DOTS = 40
+_LABEL_WIDTH = 40
 COLOURS = 8  # The style sheet has a class for each.
 
 
@@ -70,7 +71,7 @@ def Chart(title: str, lines: Sequence[Line]) -> Element:
   def Y(scaled: float) -> float:
     return round(_TOP + (high - scaled) / (high - low) * (_HEIGHT - _TOP - _BOTTOM), 1)
 
-  parts = []
+  parts, labelled = [], list[float]()
   for tick in _Ticks(low, high, is_log):
     y, label = Y(tick), f'{10**tick if is_log else tick:.4g}'
     parts.append(Tag('line', x1=X(0), x2=X(last), y1=y, y2=y, class_='grid'))
@@ -94,7 +95,9 @@ def Chart(title: str, lines: Sequence[Line]) -> Element:
         )
       else:
         own.append(Tag('line', tip, x1=x, x2=x, y1=_TOP, y2=Y(low), class_=kind))
-        own.append(Tag('text', kind, x=x, y=_TOP - 5, text_anchor='middle'))
+        if all(abs(x - other) >= _LABEL_WIDTH for other in labelled):
+          labelled.append(x)
+          own.append(Tag('text', kind, x=x, y=_TOP - 5, text_anchor='middle'))
     parts.append(Tag('g', own, class_=f'run{line.colour % COLOURS}'))
   svg = Tag(
     'svg', parts, viewBox=f'0 0 {_WIDTH} {_HEIGHT}', role='img', aria_label=title

@@ -211,7 +211,7 @@ def _Charts(runs: Sequence[Facts]) -> Any:
   main: list[page.Element] = []
   rest: list[page.Element] = []
   for dataset, metric in sorted(keys, key=lambda key: not key[1].endswith('loss')):
-    is_main = dataset != 'train' or bool(_MAIN.fullmatch(metric))
+    is_main = bool(_MAIN.fullmatch(metric)) if dataset == 'train' else metric != 'epoch'
     has_spikes = dataset == 'train' and is_main and not metric.endswith('rate')
     lines = [
       page.Line(

@@ -208,7 +208,9 @@ class Rerun(contextlib.ExitStack):
       overrides = [*map(overrides_lib.Override.Parse, info.overrides), *overrides]
     run = Run(copy.path, model, overrides, datadir)
     stored.KeepFormerDefaults(run.config, was)
-    epochs.Fit(run)
+    if model:  # A stored config is fitted already.
+      epochs.Fit(run)
+      run.ForgetInputs()
     in_use = own_code.Code.Current(run.CodeModules(), None if is_saved else saved)
     if diff := saved and saved.Diff(in_use):
       self.Caveat(

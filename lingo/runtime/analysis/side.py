@@ -60,9 +60,15 @@ class Side:
 
   def Facts(self, step: int) -> dict[str, Any]:
     setup, own = self._rerun.SetupOf(step), self._rerun
-    facts = {'config': setup.config, 'has_other_data': setup.has_other_data}
-    facts['is_recalled'] = setup.is_recalled
-    return facts | {'caveats': own.caveats, 'departure': own.departure}
+    # An input may read its files for each batch too, and then the cache is not enough.
+    has_failed = setup.is_recalled and own.departure is not None
+    return {
+      'config': setup.config,
+      'has_other_data': setup.has_other_data or has_failed,
+      'is_recalled': setup.is_recalled,
+      'caveats': own.caveats,
+      'departure': own.departure,
+    }
 
   def Race(self, start: int | None, stop: int) -> Mark:
     """Returns its mark of the first step that differs, or else of `stop`."""

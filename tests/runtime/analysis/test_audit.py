@@ -40,13 +40,16 @@ def test_one_changed_bit_of_one_weight_is_caught(project, monkeypatch):
 
 
 def test_other_data_fails_until_the_original_is_given(project):
-  project.Train('run', '--max_steps=10')
+  project.Train('run', '--epochs=0.33')
   shutil.copytree('data', 'original')
   project.WriteData('data', {70: '0 0 0'})
   assert 'data has changed' in project('audit', '--logdir=run', status=1)[1]
   project('audit', '--logdir=run', '--datadir=original')
   found, log = project('replay', '--logdir=run', '--step=10', '--json')
   assert found['matches_records'] and 'still in the cache' in log
+  model = f'--model={project.code}:Experiment'  # The epochs are then counted again.
+  log = project('audit', '--logdir=run', '--datadir=original', model)[1]
+  assert 'epochs of this data: 10 steps' in log
 
 
 def test_a_branch_starts_at_a_step_that_was_not_saved(project, monkeypatch):

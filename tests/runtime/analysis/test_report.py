@@ -75,3 +75,9 @@ def test_a_long_curve_keeps_its_spike_and_attributes_stay_text():
   drawn = chart.partition('points="')[2].partition('"')[0].split()
   assert len(drawn) <= 1000 and len({x.split(',')[1] for x in drawn}) == 2
   assert 'b' not in _Dom(chart).tags
+
+
+def test_labels_of_events_do_not_overlap():
+  marks = [(step, 'branch', '') for step in (40, 45, 80)]
+  chart = page.Chart('', [page.Line(0, '', [(0, 1.0), (100, 2.0)], marks)]).markup
+  assert (chart.count('class="branch"'), chart.count('>branch<')) == (3, 2)
