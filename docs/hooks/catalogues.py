@@ -22,7 +22,8 @@ def Anchor(command: str) -> str:
 def _Flag(action: argparse.Action) -> list[str]:
   choices = '|'.join(map(str, action.choices or ()))
   value = action.metavar or choices or action.dest.upper()
-  value = ' '.join(value) if isinstance(value, tuple) else value
+  count = action.nargs if isinstance(action.nargs, int) else 1
+  value = ' '.join(value if isinstance(value, tuple) else [value] * count)
   usage = ', '.join(action.option_strings)
   if action.nargs != 0:
     usage += ('=' if action.nargs is None else ' ') + value if usage else value

@@ -8,6 +8,7 @@ import re
 import sys
 from typing import Any
 
+import lingo
 from lingo import startup
 
 startup.ImportTensorFlow()
@@ -48,7 +49,8 @@ def _Addresses() -> dict[str, str]:
       homes['.'.join(parts[start:])].append(home)
   for name, (home, *others) in homes.items():
     # A lone word, such as `Score`, is as often a method or another library's class.
-    if not others and (re.search(r'\.|\w[A-Z]', name) or '.rewrites.' in home):
+    is_ours = name in lingo.__all__ or '.rewrites.' in home
+    if not others and (is_ours or re.search(r'\.|\w[A-Z]', name)):
       found[f'`{name}`'] = api_pages.Address(home)
   return found
 
