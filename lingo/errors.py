@@ -114,5 +114,5 @@ def ImportExtra(module: str, extra: str) -> types.ModuleType:
   except ModuleNotFoundError as e:
     raise UserError(
       f'This needs the package {e.name!r}. Install lingo with its {extra!r} extra: '
-      f"pip install '<lingo's folder>[{extra}]'"
+      f"pip install '.[{extra}]', in a clone of its repository."
     ) from e
