@@ -9,8 +9,6 @@ Each is a process of its own, and they take a step in turns.
 import argparse
 import json
 import os
-import pathlib
-import resource
 import statistics
 import subprocess
 import sys
@@ -19,10 +17,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import measuring
 import numpy as np
 
 _MODEL = 'HuggingFaceTB/SmolLM2-135M-Instruct'
-_DATA = pathlib.Path(__file__).resolve().parents[2] / 'shared/data/taskmaster4'
+_DATA = measuring.DATA / 'taskmaster4'
 
 Step = Callable[[int], float]
 
@@ -88,7 +87,7 @@ def Serve(args: argparse.Namespace) -> None:
     start, cpu = time.perf_counter(), time.process_time()
     take = take or (Lingo if args.side == 'lingo' else Transformers)(args)
     loss = take(int(line))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    peak = measuring.PeakBytes()
     times = time.perf_counter() - start, time.process_time() - cpu
     print(json.dumps([*times, loss, peak]), flush=True)
 

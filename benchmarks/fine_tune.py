@@ -7,10 +7,10 @@ python benchmarks/fine_tune.py memory --datadir=tinyshakespeare
 import argparse
 import concurrent.futures
 import multiprocessing
-import resource
 import tempfile
-import time
 from typing import Any
+
+import measuring
 
 from lingo import startup
 
@@ -37,9 +37,7 @@ def Loss(datadir: str, steps: int) -> None:
   with tempfile.TemporaryDirectory() as logdir:
     session = _Session(logdir, datadir, {'SCHEDULE_STEPS': steps})
     print(f'dev loss before: {session.Evaluate("dev")["loss"]:.3f}', flush=True)
-    wall, cpu = time.perf_counter(), time.process_time()
-    session.Train()
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    wall, cpu = measuring.Timed(session.Train)
     print(f'{steps} steps: {wall:.0f} s, and {cpu:.0f} s of CPU time', flush=True)
     print(f'dev loss after: {session.Evaluate("dev")["loss"]:.3f}')
 
@@ -48,7 +46,7 @@ def PeakBytes(datadir: str, overrides: dict[str, Any]) -> int:
   """The largest resident size of this process, over two steps and a checkpoint."""
   with tempfile.TemporaryDirectory() as logdir:
     _Session(logdir, datadir, overrides).Train(2)
-  return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+  return measuring.PeakBytes()
 
 
 def Main() -> None:

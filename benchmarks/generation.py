@@ -7,14 +7,14 @@ Each runner is a process of its own. After a call that is not timed, they take t
 
 import argparse
 import json
-import pathlib
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 
-_DATA = pathlib.Path(__file__).absolute().parents[2] / 'shared/data'
+import measuring
+
 _MODELS = [
   'distilbert/distilgpt2',
   'HuggingFaceTB/SmolLM2-135M-Instruct',
@@ -25,13 +25,17 @@ _NEW = 32
 
 
 def Shakespeare():
-  return ''.join(x.read_text() for x in sorted(_DATA.glob('tinyshakespeare/*.txt')))
+  return ''.join(
+    x.read_text() for x in sorted(measuring.DATA.glob('tinyshakespeare/*.txt'))
+  )
 
 
 def _Cases(name, encode, decode):
   if 'whisper' in name:
     return {
-      'A clip': [str(min(x for x in _DATA.glob('ljspeech/**/LJ*') if x.is_file()))]
+      'A clip': [
+        str(min(x for x in measuring.DATA.glob('ljspeech/**/LJ*') if x.is_file()))
+      ]
     }
   ids = encode(Shakespeare()[:4000])
   prefix = 'translate English to German: ' * ('t5' in name)

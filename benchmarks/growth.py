@@ -11,14 +11,20 @@ import sys
 import tempfile
 
 import corpus
+import measuring
 
-_LINGO = [sys.executable, '-m', 'lingo']
 _MODEL = '--model=lm.text.Tiny'
 
 
 def _OneStep(folder: pathlib.Path, *flags: str) -> dict[str, float]:
   own = tempfile.mkdtemp(dir=folder)
-  command = [*_LINGO, 'train', _MODEL, f'--logdir={own}/run', f'--datadir={folder}']
+  command = [
+    *measuring.LINGO,
+    'train',
+    _MODEL,
+    f'--logdir={own}/run',
+    f'--datadir={folder}',
+  ]
   process = subprocess.Popen(
     [*command, '--max_steps=1', *flags],
     stdout=sys.stderr,
@@ -39,7 +45,9 @@ def Main() -> None:
       print(json.dumps({'micro-batches': count} | found), flush=True)
     for length in 512, 2560, 5120:
       flags = '--set=BATCH_SIZE=1', f'--set=SEQ_LEN={length}'
-      plan = subprocess.check_output([*_LINGO, 'compile', _MODEL, *flags, '--json'])
+      plan = subprocess.check_output(
+        [*measuring.LINGO, 'compile', _MODEL, *flags, '--json']
+      )
       temporary = json.loads(plan)['temporary_bytes_per_device'] >> 20
       found = _OneStep(folder, *flags) | {'predicted temporary MiB': temporary}
       print(json.dumps({'tokens': length} | found), flush=True)

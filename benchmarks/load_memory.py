@@ -4,13 +4,10 @@ python benchmarks/load_memory.py HuggingFaceTB/SmolLM2-135M-Instruct
 """
 
 import argparse
-import resource
+
+import measuring
 
 from lingo import startup
-
-
-def _Peak() -> int:
-  return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def Main() -> None:
@@ -25,8 +22,11 @@ def Main() -> None:
   p = pretrained.TaskParams(source)
   p.rewrites[0].all_frozen = True
   tf.Variable(0.0)  # Starts the runtime.
-  empty, weights = _Peak(), p.Instantiate().Weights()
-  size, growth = sum(w.size * w.dtype.size for w in weights), _Peak() - empty
+  empty, weights = measuring.PeakBytes(), p.Instantiate().Weights()
+  size, growth = (
+    sum(w.size * w.dtype.size for w in weights),
+    measuring.PeakBytes() - empty,
+  )
   print(
     f'weights {size / 1e6:.0f} MB; peak {growth / 1e6:.0f} MB over an empty '
     f'{empty / 1e6:.0f} MB: {growth / size:.2f} times'

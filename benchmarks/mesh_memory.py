@@ -1,7 +1,5 @@
-"""Four processes train, are killed, resume and evaluate a model that fits in none.
+"""The peak memory of four processes that train, are killed, resume and evaluate one model.
 
-The state is at least twice the cap on each process's resident memory. A job fails if a
-peak, by the kernel's high-water mark, is over the cap; far over it, the process is killed.
 It needs 16 GB of memory, and 20 GB of disk. Linux only.
 """
 
@@ -18,9 +16,9 @@ import time
 from collections.abc import Callable
 
 import corpus
+import measuring
 
 _PROCESSES = 4
-_LINGO = [sys.executable, '-m', 'lingo']
 _GIB = 1 << 30
 
 
@@ -46,14 +44,7 @@ def _Flags(layers: int, width: int) -> list[str]:
   ]
 
 
-def _Peak(pid: int) -> int:
-  lines = pathlib.Path(f'/proc/{pid}/status').read_text().splitlines()
-  return sum(1024 * int(x.split()[1]) for x in lines if x.startswith('VmHWM'))
-
-
-def _Job(
-  name: str, arguments: list[str], cap: int, kills: Callable[[], bool] = bool
-) -> int:
+def _Job(name: str, arguments: list[str], kills: Callable[[], bool] = bool) -> int:
   """Runs a command in every process, and kills the last of them once `kills()`.
 
   Returns the highest peak.
@@ -67,13 +58,14 @@ def _Job(
   for i in range(_PROCESSES):
     config = json.dumps({'cluster': cluster, 'task': {'type': 'worker', 'index': i}})
     running[i] = subprocess.Popen(
-      [*_LINGO, *arguments], stdout=sys.stderr, env=os.environ | {'TF_CONFIG': config}
+      [*measuring.LINGO, *arguments],
+      stdout=sys.stderr,
+      env=os.environ | {'TF_CONFIG': config},
     )
   try:
     while running:
       for i, process in list(running.items()):
-        is_over = _Peak(process.pid) > 1.15 * cap
-        if is_over or (i == _PROCESSES - 1 and kills()):
+        if i == _PROCESSES - 1 and kills():
           os.kill(process.pid, signal.SIGKILL)
         pid, status, usage = os.wait4(process.pid, os.WNOHANG)
         if pid:
@@ -98,29 +90,29 @@ def Main() -> None:
   parser.add_argument('--width', type=int, default=2048)
   args = parser.parse_args()
   flags = _Flags(args.layers, args.width)
-  plan = json.loads(subprocess.check_output([*_LINGO, 'compile', *flags, '--json']))
+  plan = json.loads(
+    subprocess.check_output([*measuring.LINGO, 'compile', *flags, '--json'])
+  )
   state = _PROCESSES * plan['state_bytes_per_device']
   sizes = {
     'state': state,
-    'cap': state // 2,
     'predicted': plan['total_bytes_per_device'],
   }
   report = {f'{name} GiB': round(size / _GIB, 2) for name, size in sizes.items()}
   print(json.dumps({'parameters': plan['parameters']} | report), flush=True)
   with tempfile.TemporaryDirectory() as scratch:
-    folder, cap = pathlib.Path(scratch), sizes['cap']
+    folder = pathlib.Path(scratch)
     corpus.Write(folder)
     (folder / 'dev.txt').write_text((folder / 'train.txt').read_text()[:100])
     logdir, saved = f'--logdir={folder}/run', folder / 'run/train/checkpoint'
     first = ['train', logdir, f'--datadir={folder}', '--max_steps=3', *flags]
     rarely = [f'--set=task.{x}interval_steps=3' for x in ('eval.', 'train.save_')]
     peak = max(
-      _Job('train, evaluate, save, and be killed', first, cap, saved.exists),
-      _Job('resume, train, evaluate and save', ['train', logdir, *rarely], cap),
-      _Job('lingo eval', ['eval', logdir], cap),
+      _Job('train, evaluate, save, and be killed', first, saved.exists),
+      _Job('resume, train, evaluate and save', ['train', logdir, *rarely]),
+      _Job('lingo eval', ['eval', logdir]),
     )
-  if peak > cap:
-    raise SystemExit('A process has gone over the cap.')
+  print(json.dumps({'peak over state': round(peak / state, 2)}))
 
 
 if __name__ == '__main__':

@@ -8,7 +8,7 @@ that step, compiling included, with no compile cache. An optimizer must have the
 import argparse
 import json
 
-import training
+import measuring
 
 _RUNS = [
   'AdamW:6e-3:1000:task.train.optimizer.beta2=0.98',
@@ -29,7 +29,7 @@ def Train(datadir: str, run: str) -> dict:
     'task.eval.best_metric=loss',
     *more,
   ]
-  return {'run': run} | training.Train(
+  return {'run': run} | measuring.Train(
     'mt.multi30k.Tiny', datadir, *settings, LINGO_COMPILE_CACHE='0'
   )
 

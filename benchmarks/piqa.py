@@ -8,10 +8,11 @@ import json
 import os
 import pathlib
 import subprocess
-import sys
 import tempfile
 
-_DATA = pathlib.Path(__file__).absolute().parents[2] / 'shared/data/piqa'
+import measuring
+
+_DATA = measuring.DATA / 'piqa'
 
 
 def Main():
@@ -40,7 +41,7 @@ def Main():
     }
     pathlib.Path(folder, 'piqa.yaml').write_text(json.dumps(task))
     model = f'pretrained={args.model}'
-    command = [sys.executable, '-m', 'lingo', 'harness']
+    command = [*measuring.LINGO, 'harness']
     if args.peer:
       command = [args.peer, '-m', 'lm_eval', '--model', 'hf', '--device', 'cpu']
       model += ',dtype=float32'

@@ -9,20 +9,18 @@ import json
 import pathlib
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 
 import corpus
+import measuring
 
 _START, _FEW = 10, 30
 
 
 def _Seconds(*args: object) -> float:
   start = time.monotonic()
-  subprocess.run(
-    [sys.executable, '-m', 'lingo', *map(str, args)], check=True, capture_output=True
-  )
+  subprocess.run([*measuring.LINGO, *map(str, args)], check=True, capture_output=True)
   return time.monotonic() - start
 
 

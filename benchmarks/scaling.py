@@ -9,11 +9,11 @@ import json
 import os
 import pathlib
 import subprocess
-import sys
 import tempfile
 import time
 
 import corpus
+import measuring
 
 _WARM_UP = 3
 _STAGES = 2
@@ -46,7 +46,7 @@ def _CpuSeconds(pid: int) -> float:
 def _Measure(
   logdir: pathlib.Path, cores: list[int], flags: list[str], steps: int
 ) -> dict[str, float]:
-  command = [sys.executable, '-m', 'lingo', 'train', '--model=lm.text.Tiny', *flags]
+  command = [*measuring.LINGO, 'train', '--model=lm.text.Tiny', *flags]
   command += [f'--logdir={logdir}', f'--datadir={logdir.parent}']
   command += ['--set=task.train.summary_interval_steps=1']
   metrics, log, marks = logdir / 'metrics.jsonl', logdir.with_suffix('.log'), []

@@ -7,15 +7,14 @@ They take turns, after a pass that is not timed.
 
 import argparse
 import gzip
-import pathlib
 import statistics
-import time
 
+import measuring
 import sacrebleu
 
 import lingo
 
-_DATA = pathlib.Path(__file__).absolute().parents[2] / 'shared/data/multi30k'
+_DATA = measuring.DATA / 'multi30k'
 
 
 def Main():
@@ -34,9 +33,7 @@ def Main():
   times = {path: [] for path in predictors}
   for _ in range(3):
     for path, predictor in predictors.items():
-      start = time.perf_counter()
-      predictor.Predict(sources)
-      times[path].append(time.perf_counter() - start)
+      times[path].append(measuring.Timed(predictor.Predict, sources)[0])
   for path, own in times.items():
     bleu = sacrebleu.corpus_bleu(said[path], [references]).score
     same = sum(map(str.__eq__, said[path], said[args.models[0]]))

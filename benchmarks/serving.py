@@ -11,13 +11,14 @@ import subprocess
 import sys
 import time
 
+import measuring
 import openai
 
 _NEW = 64
 
 
 def Main():
-  command = [sys.executable, '-m', 'lingo', 'serve', '--port=0', *sys.argv[1:]]
+  command = [*measuring.LINGO, 'serve', '--port=0', *sys.argv[1:]]
   environment = {k: x for k, x in os.environ.items() if k != 'LINGO_API_KEY'}
   with subprocess.Popen(
     command, stderr=subprocess.PIPE, text=True, env=environment

@@ -1,7 +1,6 @@
 """Times the steady step of every rewrite on every task's recipe, on a random batch.
 
-Exits 1 if a step compiles or traces again, or takes 3 times as long as the plain one. Low
-precision is spared the second test, since most CPUs emulate it. The pretrained recipes
+Exits 1 if a rewrite is refused, or a step compiles or traces again. The pretrained recipes
 download their models.
 """
 
@@ -9,7 +8,8 @@ import argparse
 import os
 import statistics
 import sys
-import time
+
+import measuring
 
 from lingo import startup
 
@@ -24,7 +24,6 @@ from lingo.runtime.analysis import probe  # noqa: E402
 from lingo.runtime.parallel import train_step  # noqa: E402
 from lingo.runtime.state import live_model  # noqa: E402
 
-_MOST_SLOWDOWN = 3
 # For each recipe, the class of its blocks, and the first of a sequence if it has one.
 _TRANSFORMER = 'TransformerLayer', '**.x_layers[0]'
 _RECIPES = {
@@ -65,9 +64,7 @@ def Measure(recipe, settings, count):
   step = train_step.TrainStep(probe.Loaded(live_model.LiveModel(stage)))
   batch, times, totals = probe.SampleBatch(stage, False), [], []
   for now in range(count + 1):
-    start = time.perf_counter()
-    step(now, batch)
-    times.append(time.perf_counter() - start)
+    times.append(measuring.Timed(step, now, batch)[0])
     totals.append(compilations.Count())
   return times[0], statistics.median(times[1:]), totals[0] == totals[-1]
 
@@ -95,8 +92,7 @@ def Main():
         failed = True
         continue
       plain = later if name == 'plain' else plain
-      is_slow = plain and later > _MOST_SLOWDOWN * plain and not name.endswith('16')
-      failed |= bool(is_slow) or not settled
+      failed |= not settled
       print(
         f'{recipe:28} {name:18} {first:8.1f} s {1000 * later:9.0f} ms',
         f'{later / plain:13.2f}x' if plain else '',

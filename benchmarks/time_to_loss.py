@@ -6,10 +6,10 @@ import pathlib
 import subprocess
 import tempfile
 
-import training
+import measuring
 
 _HERE = pathlib.Path(__file__).resolve().parent
-_TARGET = 1.877  # The validation loss of `lm.shakespeare.NanoGpt`.
+_LOSS = 1.877  # The validation loss of `lm.shakespeare.NanoGpt`.
 
 
 def Turn(datadir: pathlib.Path, python: pathlib.Path) -> dict:
@@ -21,9 +21,9 @@ def Turn(datadir: pathlib.Path, python: pathlib.Path) -> dict:
   fastest = min(run['seconds'] for run in runs.values())
   with tempfile.TemporaryDirectory() as cache:
     for name in 'first run', 'second run':  # The second finds its step compiled.
-      run = training.Train('lm.shakespeare.Fast', str(datadir), LINGO_CACHE=cache)
-      if run['dev loss'] > _TARGET:
-        raise SystemExit(f'The loss is {run["dev loss"]}, short of {_TARGET}.')
+      run = measuring.Train('lm.shakespeare.Fast', str(datadir), LINGO_CACHE=cache)
+      if run['dev loss'] > _LOSS:
+        raise SystemExit(f'The loss is {run["dev loss"]}, short of {_LOSS}.')
       runs[name] = run | {'share': round(run['seconds'] / fastest, 3)}
   return runs
 

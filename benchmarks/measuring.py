@@ -1,11 +1,28 @@
-"""A timed run of `lingo train`, for the benchmarks of time to quality."""
+"""What the benchmarks share. It imports no lingo, so a peer's Python can use it."""
 
 import json
 import os
 import pathlib
+import resource
 import subprocess
 import sys
 import tempfile
+import time
+
+LINGO = [sys.executable, '-m', 'lingo']
+DATA = pathlib.Path(__file__).absolute().parents[2] / 'shared/data'
+
+
+def Timed(fn, *args) -> tuple[float, float]:
+  """Returns the seconds that a call takes: on the clock, and of CPU time."""
+  wall, cpu = time.perf_counter(), time.process_time()
+  fn(*args)
+  return time.perf_counter() - wall, time.process_time() - cpu
+
+
+def PeakBytes() -> int:
+  """The largest resident size that this process has had."""
+  return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def Train(model: str, datadir: str, *settings: str, **env: str) -> dict:
@@ -14,7 +31,7 @@ def Train(model: str, datadir: str, *settings: str, **env: str) -> dict:
   That time includes tracing and compiling.
   """
   with tempfile.TemporaryDirectory() as logdir:
-    command = [sys.executable, '-m', 'lingo', 'train', f'--model={model}']
+    command = [*LINGO, 'train', f'--model={model}']
     command += [f'--logdir={logdir}', f'--datadir={datadir}']
     command += [f'--set={setting}' for setting in settings]
     subprocess.run(command, stdout=subprocess.DEVNULL, env=os.environ | env, check=True)
