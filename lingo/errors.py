@@ -39,6 +39,10 @@ class RunError(RuntimeError):
   """A run that could not go on. A command prints it and exits with status 1."""
 
 
+def CannotRead(path: object, cause: OSError) -> DataError:
+  return DataError(f'{path}: cannot be read ({cause.strerror}).')
+
+
 def CannotWrite(path: object, cause: OSError) -> Exception:
   if cause.errno not in DISK_FULL:
     return UserError(f'Cannot write {path} ({cause.strerror}).')
@@ -84,9 +88,7 @@ def NoticeOnce(message: str) -> None:
 def RequireAtMost(name: str, value: float, most: int) -> None:
   """Refuses a size so far beyond real use that trying it would only hang."""
   if value > most:
-    raise ConfigError(
-      f'{name} is {value:,}, and the most that lingo takes is {most:,}.'
-    )
+    raise ConfigError(f'{name} is {value:,}, but the limit is {most:,}.')
 
 
 def Listed(items: Sequence[str], most: int = 5) -> str:

@@ -80,7 +80,7 @@ def _IsFile(path: pathlib.Path) -> bool:
   except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
     return False
   except OSError as e:
-    raise errors.DataError(f'Cannot read {path}: {e.strerror}.') from None
+    raise errors.CannotRead(path, e) from None
 
 
 def _Download(source: str, name: str) -> pathlib.Path | None:

@@ -174,7 +174,7 @@ def Children(folder: str) -> dict[str, bool]:
   except (FileNotFoundError, NotADirectoryError):
     return {}
   except OSError as e:
-    raise errors.DataError(f'{folder}: cannot be read ({e.strerror}).') from e
+    raise errors.CannotRead(folder, e) from e
   found = {}
   for info in listed:
     name = (whole := info['name'].rstrip('/')).rpartition('/')[2]

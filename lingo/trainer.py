@@ -26,7 +26,7 @@ _JOBS = (
   'evaler_once_<set>@<step>, decoder_once_<set>@<step>'
 )
 _ONE_WORKER = 'This binary runs one worker on one device. See `lingo train --help`.'
-_NO_TPU = 'lingo does not run on TPUs. Use --run_locally=cpu or gpu.'
+_NO_TPU = 'This binary does not run on TPUs. Use --run_locally=cpu or gpu.'
 # The values that lingo's behaviour matches, and what to do in the place of any other.
 _FIXED: dict[str, tuple[tuple[str, ...], str]] = {
   'worker_gpus': (('0', '1'), _ONE_WORKER),
@@ -38,7 +38,7 @@ _FIXED: dict[str, tuple[tuple[str, ...], str]] = {
   'ps_replicas': (('0', '1'), 'There are no parameter servers: drop the flag.'),
   'tpu': (('',), _NO_TPU),
   'worker_tpus': (('0',), _NO_TPU),
-  'model_task_name': (('',), 'An experiment has one task: drop the flag.'),
+  'model_task_name': (('',), 'A run trains all of its tasks: drop the flag.'),
   'use_eager': (
     ('false', '0'),
     'Steps are traced; to debug, use `lingo train --eager`.',

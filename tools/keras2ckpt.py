@@ -18,7 +18,7 @@ _KEYS = ('x_train', 'y_train', 'x_test', 'y_test')
 
 
 def _FromKeras(name: str) -> list[np.ndarray]:
-  datasets = errors.ImportExtra('keras', 'image').datasets
+  datasets = errors.ImportExtra('keras', 'keras').datasets
   try:
     train, test = getattr(datasets, name).load_data()
   except Exception as e:  # Keras raises a bare Exception when a download fails.

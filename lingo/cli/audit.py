@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 
 from lingo import errors
-from lingo.cli import reruns
+from lingo.cli import flags, printing, reruns
 
 
 def AddArguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
 def Run(args: argparse.Namespace) -> int:
   from lingo.runtime.analysis import audit
 
-  reruns.RequirePositive(args, 'sample')
+  flags.RequirePositive(args, 'sample')
   with reruns.Open(args, recall=False) as rerun:
     every = audit.Intervals(rerun)
     chosen = every if args.all else audit.Sample(every, args.sample)
@@ -36,7 +36,7 @@ def Run(args: argparse.Namespace) -> int:
     findings = [audit.Check(rerun, interval) for interval in chosen]
   failed = next((x for x in findings if not x.ok), None)
   if args.json:
-    reruns.PrintJson(
+    printing.PrintJson(
       {
         'ok': not failed,
         'step': failed and failed.step,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lingo import errors
-from lingo.cli import flags, reruns
+from lingo.cli import flags, printing
 
 _MOST_LINES = 40
 
@@ -32,9 +32,11 @@ def Run(args: argparse.Namespace) -> None:
     causes, first = verdict.causes, verdict.difference
     cause = None if verdict.step is None else ' or '.join(causes) or 'unknown'
     brief = {'cause': cause, 'tensor': first and first.tensor}
-    reruns.PrintJson(dataclasses.asdict(verdict) | brief)
+    printing.PrintJson(dataclasses.asdict(verdict) | brief)
   else:
-    print('\n'.join(reruns.Printable(line, 300) for line in _Lines(verdict, args.runs)))
+    print(
+      '\n'.join(printing.Printable(line, 300) for line in _Lines(verdict, args.runs))
+    )
 
 
 def _Lines(verdict: Any, runs: list[str]) -> Iterator[str]:

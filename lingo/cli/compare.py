@@ -2,9 +2,8 @@
 
 import argparse
 import json
-from typing import Any
 
-from lingo.cli import flags
+from lingo.cli import flags, printing
 
 
 def AddArguments(parser: argparse.ArgumentParser) -> None:
@@ -19,12 +18,6 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
   flags.AddJson(parser)
 
 
-def Cell(value: Any) -> str:
-  return (
-    '-' if value is None else f'{value:.5g}' if isinstance(value, float) else str(value)
-  )
-
-
 def Run(args: argparse.Namespace) -> None:
   from lingo.runtime import tables
   from lingo.runtime.analysis import comparison
@@ -36,7 +29,8 @@ def Run(args: argparse.Namespace) -> None:
     print(json.dumps(columns))
   else:
     rows = [
-      [k, *(Cell(c[k]) for c in columns.values())] for k in columns[curves[0].name]
+      [k, *(printing.Cell(c[k]) for c in columns.values())]
+      for k in columns[curves[0].name]
     ]
     print(tables.Table([['', *columns], *rows]), end='')
   if args.plot:

@@ -3,13 +3,13 @@
 import argparse
 import contextlib
 import glob
-import json
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from lingo import config, errors, machine
+from lingo.cli import printing
 from lingo.config import overrides
 
 # Flags that stand for an override: the path, the type and the help of each.
@@ -268,11 +268,15 @@ def Given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
   return {k: getattr(args, k) for k in names if getattr(args, k) is not None}
 
 
-def PrintMetrics(values: Mapping[str, float], as_json: bool) -> None:
-  from lingo.runtime.storage import history
+def RequirePositive(args: argparse.Namespace, *names: str) -> None:
+  for name, value in Given(args, names).items():
+    if value < 1:
+      raise errors.ConfigError(f'--{name} must be at least 1; got {value}.')
 
+
+def PrintMetrics(values: Mapping[str, float], as_json: bool) -> None:
   if as_json:
-    print(json.dumps(history.Finite(values)), flush=True)
+    printing.PrintJson(dict(values))
     return
   width = max(map(len, values), default=0)
   for name, value in values.items():

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lingo import errors
-from lingo.cli import reruns
+from lingo.cli import flags, printing, reruns
 
 _SIZES = 'activation', 'gradient', 'update'
 
@@ -39,7 +39,7 @@ def AddArguments(parser: argparse.ArgumentParser) -> None:
 def Run(args: argparse.Namespace) -> None:
   from lingo.runtime.analysis import replay
 
-  reruns.RequirePositive(args, 'step', 'most', 'top')
+  flags.RequirePositive(args, 'step', 'most', 'top')
   if args.out and not args.step:
     raise errors.ConfigError('--out goes with --step.')
   with reruns.Open(args) as rerun:
@@ -51,7 +51,7 @@ def Run(args: argparse.Namespace) -> None:
       result = {'first': first, 'last': last, 'steps': list(found), 'spikes': reports}
   matches = rerun.departure is None if rerun.compared else None
   if args.json:
-    reruns.PrintJson(result | {'matches_records': matches, 'caveats': rerun.caveats})
+    printing.PrintJson(result | {'matches_records': matches, 'caveats': rerun.caveats})
     return
   if not args.step:
     listed = ', '.join(map(str, found))
@@ -102,7 +102,9 @@ def _Lines(
   for x in examples[: args.top]:
     place = f'{x["file"]}:{x["line"]}' if x['file'] else f'row {x["row"]}'
     loss = _Number(x['loss']) + ' *' * x['stands_out']
-    rows.append((loss, f'{x["weight"]:g}', *map(reruns.Printable, (place, x['text']))))
+    rows.append(
+      (loss, f'{x["weight"]:g}', *map(printing.Printable, (place, x['text'])))
+    )
   yield '\n' + tables.Table(rows)
   rows = [(f'{len(report["layers"])} layers', *_SIZES)]
   for x in sorted(report['layers'], key=_Change, reverse=True)[: args.top]:
@@ -132,7 +134,7 @@ def _Lines(
     ]
     command = shlex.join(['lingo', 'train', f'--from={parent}', *without])
     yield '\nTo train without the examples that stand out (*), run:'
-    yield f'  {reruns.Printable(command, len(command))} --logdir=NEW'
+    yield f'  {printing.Printable(command, len(command))} --logdir=NEW'
 
 
 def _Headline(step: dict[str, Any]) -> str:

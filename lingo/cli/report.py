@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 
 from lingo import errors, fs
-from lingo.cli import flags, reruns
+from lingo.cli import flags, printing
 
 
 def AddArguments(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +25,6 @@ def Run(args: argparse.Namespace) -> None:
   if out:
     fs.WriteText(fs.LocalPath(out, 'The report'), report.Html(runs))
   if args.json:
-    reruns.PrintJson({'out': out, 'runs': list(map(dataclasses.asdict, runs))})
+    printing.PrintJson({'out': out, 'runs': list(map(dataclasses.asdict, runs))})
   else:
     print(f'The report is in {out}.')

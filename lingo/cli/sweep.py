@@ -7,7 +7,7 @@ import shlex
 from typing import Any
 
 from lingo import errors, stores
-from lingo.cli import compare, flags
+from lingo.cli import flags, printing
 from lingo.config import overrides
 
 _OWN_FLAGS = ('logdir', 'grid', 'range', 'trials', 'metric', 'json')
@@ -84,7 +84,7 @@ def Run(args: argparse.Namespace) -> None:
         r['trial'],
         *r['settings'].values(),
         r['status'],
-        *(compare.Cell(r.get(k)) for k in ('best', 'best_step')),
+        *(printing.Cell(r.get(k)) for k in ('best', 'best_step')),
       ]
       for r in ranking
     ]

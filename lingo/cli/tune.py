@@ -35,8 +35,7 @@ def Run(args: argparse.Namespace) -> None:
   from lingo.runtime import tables
   from lingo.runtime.analysis import probe, tuning
 
-  if args.steps < 1:
-    raise errors.ConfigError(f'--steps must be at least 1; got {args.steps}.')
+  flags.RequirePositive(args, 'steps')
   experiment, assets = flags.OpenConfig(args)
   stage = stages.ResolveStages(experiment)[-1]
   if args.memory is not None:

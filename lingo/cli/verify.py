@@ -2,12 +2,10 @@
 
 import argparse
 import dataclasses
-import json
-import math
 from typing import Any
 
-from lingo import errors, machine
-from lingo.cli import flags
+from lingo import machine
+from lingo.cli import flags, printing
 
 _MOST_LAYERS_SHOWN = 12
 
@@ -23,8 +21,7 @@ def Run(args: argparse.Namespace) -> int:
   from lingo.model import stages
   from lingo.runtime.analysis import probe, verification
 
-  if args.steps < 1:
-    raise errors.ConfigError(f'--steps must be at least 1; got {args.steps}.')
+  flags.RequirePositive(args, 'steps')
   experiment, assets = flags.OpenConfig(args)
   stage = stages.ResolveStages(experiment)[-1]
   # What the flags add is tested. If they add nothing, all the task's rewrites are.
@@ -39,16 +36,10 @@ def Run(args: argparse.Namespace) -> int:
 
   report = probe.WithAssets(assets, Verify)
   if args.json:
-    print(
-      json.dumps({'ok': report.ok} | dataclasses.asdict(report, dict_factory=_Finite))
-    )
+    printing.PrintJson({'ok': report.ok} | dataclasses.asdict(report))
   else:
     _Print(report)
   return 0 if report.ok else 1
-
-
-def _Finite(items: list[tuple[str, Any]]) -> dict[str, Any]:
-  return {k: None if isinstance(v, float) and math.isinf(v) else v for k, v in items}
 
 
 def _Print(report: Any) -> None:

@@ -57,11 +57,12 @@ class Origin(NamedTuple):
 
 @dataclasses.dataclass(slots=True)
 class Field:
-  """Attributes:
+  """One setting of a `Params`.
 
-  history: Every assignment, the definition first.
-  path: Where the field stood in the experiment, once that is known. Copies keep it.
-  formerly: In a 1-tuple, its value for runs from before it existed, if not the default.
+  Attributes:
+    history: Every assignment, the definition first.
+    path: Where the field stood in the experiment, once that is known. Copies keep it.
+    formerly: In a 1-tuple, its value for runs from before it existed, if not the default.
   """
 
   name: str

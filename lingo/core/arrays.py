@@ -149,7 +149,7 @@ class _Reader:
           while stream.read(1 << 24):
             pass
       except OSError as e:
-        raise errors.DataError(f'Cannot read {file} ({e.strerror}).') from None
+        raise errors.CannotRead(file, e) from None
 
   def Read(self, name: str, dtype: tf.DType) -> tf.Tensor:
     with tf.init_scope(), tf.device('/CPU:0'):

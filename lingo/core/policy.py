@@ -10,17 +10,18 @@ FLOAT32_OPS = frozenset({'loss', 'norm', 'softmax'})
 
 @dataclasses.dataclass(frozen=True)
 class Policy:
-  """Attributes:
+  """The precision in which each kind of op runs.
 
-  low_dtype: The dtype of `low_ops`. None turns mixed precision off.
-  low_ops: The ops that run in `low_dtype`.
-  float32_ops: The ops that run in at least float32, with or without mixed precision.
-  float32_activations: Names given to `ops.Named` that are kept in float32.
-  enabled: False outside a `LowPrecision` guard, when low precision is confined to it.
-  boundary: The dtype of everything that the running method receives, if that method
-    does not mix dtypes itself.
-  explicit: Whether the running method has itself opened a `LowPrecision` guard.
-  seen: Collects the names of the ops and activations that have run, to find typos.
+  Attributes:
+    low_dtype: The dtype of `low_ops`. None turns mixed precision off.
+    low_ops: The ops that run in `low_dtype`.
+    float32_ops: The ops that run in at least float32, with or without mixed precision.
+    float32_activations: Names given to `ops.Named` that are kept in float32.
+    enabled: False outside a `LowPrecision` guard, when low precision is confined to it.
+    boundary: The dtype of everything that the running method receives, if that method
+      does not mix dtypes itself.
+    explicit: Whether the running method has itself opened a `LowPrecision` guard.
+    seen: Collects the names of the ops and activations that have run, to find typos.
   """
 
   low_dtype: tf.DType | None = None

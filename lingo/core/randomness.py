@@ -1,11 +1,12 @@
 """Random numbers inside `FProp`. Each draw is a pure function of the call context."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from lingo.core import context, keys, shapes
+from lingo.core import context, keys
 
 
 def NextKey() -> keys.Key:
@@ -34,7 +35,7 @@ def RandomBits(shape: Sequence[Any], per_example: bool = True) -> tf.Tensor:
   """
   first, second = NextKey().Words()
   *outer, width = list(shape) or [1]
-  height = shapes.Product(outer)
+  height = math.prod(outer)
   rows, block = context.Current().rows, context.Current().block
   lines = tf.range(height)
   if block is not None:

@@ -1,6 +1,6 @@
 """Shapes that are static where they can be, and padding."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -15,13 +15,6 @@ def GetShape(tensor: Any, ndims: int | None = None) -> Any:
   sizes = tensor.shape.as_list()[:ndims]
   found = tf.unstack(tf.shape(tensor)) if None in sizes else sizes
   return [found[i] if n is None else n for i, n in enumerate(sizes)]
-
-
-def Product(sizes: Iterable[Any]) -> Any:
-  product = 1
-  for size in sizes:
-    product = product * size
-  return product
 
 
 def HasRank(tensor: Any, expected_rank: int) -> tf.Tensor:

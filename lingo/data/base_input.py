@@ -89,7 +89,7 @@ def VaryingAxes(x: Any) -> tuple[int, ...]:
 
 
 def NumRows(batch: core.NestedMap) -> int:
-  return next((x.shape[0] for x in batch.Flatten() if _HasRows(x)), 1)
+  return next((x.shape[0] for x in batch.Flatten() if HasRows(x)), 1)
 
 
 def SliceBatch(batch: core.NestedMap, index: int, count: int) -> core.NestedMap:
@@ -100,12 +100,12 @@ def SliceBatch(batch: core.NestedMap, index: int, count: int) -> core.NestedMap:
   return SliceRows(batch, rows * index // count, rows * (index + 1) // count)
 
 
-def _HasRows(x: Any) -> bool:
+def HasRows(x: Any) -> bool:
   return len(getattr(x, 'shape', ())) > 0
 
 
 def SliceRows(batch: core.NestedMap, start: int, stop: int) -> core.NestedMap:
-  return batch.Transform(lambda x: x[start:stop] if _HasRows(x) else x)
+  return batch.Transform(lambda x: x[start:stop] if HasRows(x) else x)
 
 
 def ToArrays(batch: Any) -> core.NestedMap:

@@ -8,6 +8,7 @@ from lingo import errors
 from lingo.data import formats, tally
 from lingo.text import lines
 
+ENDINGS = '.conll', '.conllu', '.iob', '.bio'
 _CONLLU = 'id tokens lemmas upos xpos feats head deprel deps misc'.split()  # noqa: SIM905
 
 

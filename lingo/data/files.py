@@ -165,7 +165,7 @@ def Digest(path: str | os.PathLike, but_last: int = 0) -> str:
       for left in range(stat.st_size - but_last, 0, -_SMALL_FILE):
         summed.update(file.read(min(left, _SMALL_FILE)))
   except OSError as e:
-    raise errors.DataError(f'{path}: cannot be read ({e.strerror}).') from e
+    raise errors.CannotRead(path, e) from e
   if memo:
     with contextlib.suppress(OSError):
       memo.parent.mkdir(parents=True, exist_ok=True)

@@ -36,12 +36,13 @@ class ReadOptions:
 
 @dataclasses.dataclass(frozen=True)
 class Format:
-  """Attributes:
+  """How one type of file is read.
 
-  read: Takes one file, or one group of parallel files.
-  has_columns: Whether its records are dicts.
-  split: Cuts a large file into pieces that can be read apart, or returns none.
-  users_reader: What `RegisterFormat` was given.
+  Attributes:
+    read: Takes one file, or one group of parallel files.
+    has_columns: Whether its records are dicts.
+    split: Cuts a large file into pieces that can be read apart, or returns none.
+    users_reader: What `RegisterFormat` was given.
   """
 
   read: Callable[[Sequence[str], ReadOptions], Numbered]

@@ -6,7 +6,6 @@ it, and then forks the rest. Each builds the input again from its stored config.
 
 import contextlib
 import json
-import logging
 import os
 import pathlib
 import subprocess
@@ -27,8 +26,6 @@ _MAIN = (
   'from lingo import startup; startup.ImportTensorFlow(); '
   'from lingo.data import helpers; helpers.Serve()'
 )
-
-_log = logging.getLogger(__name__)
 
 
 def Count() -> int:

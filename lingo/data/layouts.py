@@ -50,9 +50,10 @@ class Found:
 
 
 class Layout:
-  """Attributes:
+  """How a folder's files make up the splits of a data set.
 
-  found: For each split, the sets of files that could be it, the best first.
+  Attributes:
+    found: For each split, the sets of files that could be it, the best first.
   """
 
   def __init__(

@@ -23,8 +23,8 @@ INPUT_FIELDS = {
 def Check(what: str, value: object, most: int) -> None:
   """Refuses a number above `most`, or a list that holds one."""
   for size in value if isinstance(value, list | tuple) else [value]:
-    if isinstance(size, int | float) and size > most:
-      raise errors.ConfigError(f'{what} is {size:,}, but the limit is {most:,}.')
+    if isinstance(size, int | float):
+      errors.RequireAtMost(what, size, most)
 
 
 def CheckFields(p: config.Params, limits: Mapping[str, int]) -> None:

@@ -15,6 +15,7 @@ from lingo.data import (
   base_input,
   base_source,
   batching,
+  collation,
   contents,
   conversion,
   examples,
@@ -334,7 +335,7 @@ class RecordInput(base_input.BaseInputGenerator):
     """Returns the batch that `_FinishBatch` is given."""
     features = self.features
     is_plain = not (self._batching.pack or any(feed.weights for feed in self._feeds))
-    if is_plain and (batch := _Gathered(draw, features)):
+    if is_plain and (batch := collation.Gathered(draw, features)):
       return batch
     rows = [[draw.parts[i].Get(n, epoch) for i, n, epoch in row] for row in draw.rows]
     if any(feed.weights for feed in self._feeds):
@@ -342,7 +343,7 @@ class RecordInput(base_input.BaseInputGenerator):
       for row, refs in zip(rows, draw.rows, strict=True):
         for example, ref in zip(row, refs, strict=True):
           example['source_id'] = ref.part
-    return batching.Collate(rows, draw.shape, features, self._batching.pack)
+    return collation.Collate(rows, draw.shape, features, self._batching.pack)
 
   # Lingvo's interface.
 
@@ -532,19 +533,3 @@ class RecordInput(base_input.BaseInputGenerator):
       return self._PreprocessInputBatch(self._FinishBatch(batch))
 
     return self._Call(Finish, step, is_eval)
-
-
-def _Gathered(draw: reader.Draw, features: dict[str, Feature]) -> core.NestedMap | None:
-  """Collates a full batch of one table's fixed-size features, with one look-up each."""
-  part = draw.parts[0]
-  if (
-    len(draw.parts) > 1
-    or type(part) is not examples.TableExamples
-    or any(f.is_sequence or f.is_string for f in features.values())
-    or len(draw.rows) < draw.shape[0]
-  ):
-    return None
-  indices = np.array([ref.row for (ref,) in draw.rows])
-  batch = core.NestedMap(weight=np.ones(len(indices), np.float32))
-  batch.update({name: part.table.Take(name, indices) for name in features})
-  return batch

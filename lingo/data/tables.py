@@ -38,11 +38,12 @@ Rows = Iterable[tuple[features_lib.Example, int, int]]  # With file number and l
 
 
 class _Arrays(NamedTuple):
-  """Attributes:
+  """A table's examples, as flat arrays.
 
-  origins: [examples, 2], the number of each one's file and its line.
-  values: For each feature, its values in all examples, end to end.
-  offsets: For each sequence or string, where each example's values start.
+  Attributes:
+    origins: [examples, 2], the number of each one's file and its line.
+    values: For each feature, its values in all examples, end to end.
+    offsets: For each sequence or string, where each example's values start.
   """
 
   origins: np.ndarray

@@ -213,6 +213,11 @@ def Fault(error: errors.DataError | str) -> None:
   tally._faults = [*tally._faults, *new][:_MOST_FAULTS_SHOWN]
 
 
+def Unreadable(error: OSError) -> None:
+  """Such a file is not skipped: the cache would keep it out once it had become readable."""
+  Fault(errors.CannotRead(error.filename, error))
+
+
 def Each(fn: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
   """Returns `fn` of every item, or raises one DataError for all that raised one."""
   results = []

@@ -125,10 +125,8 @@ class _Search:
   stop_early: bool = True
 
   def __post_init__(self) -> None:
-    if isinstance(self.beam_size, int) and self.beam_size > MAX_BEAM_SIZE:
-      raise errors.ConfigError(
-        f'`beam_size` is {self.beam_size:,}, but the limit is {MAX_BEAM_SIZE:,}.'
-      )
+    if isinstance(self.beam_size, int):
+      errors.RequireAtMost('`beam_size`', self.beam_size, MAX_BEAM_SIZE)
 
   def Steps(self, max_lengths: tf.Tensor) -> Any:
     return (

@@ -8,12 +8,13 @@ from lingo import core, errors
 
 
 class Gating(NamedTuple):
-  """Attributes:
+  """Which of the experts' slots each token goes to.
 
-  combine: `[G, S, E, C]`, the weight of each slot in each token's output.
-  dispatch: The same shape: 1 where a token fills a slot.
-  aux_loss: 1 when the load is even, and more when it is not.
-  chosen: `[E]`, how many tokens chose each expert, with or without room.
+  Attributes:
+    combine: `[G, S, E, C]`, the weight of each slot in each token's output.
+    dispatch: The same shape: 1 where a token fills a slot.
+    aux_loss: 1 when the load is even, and more when it is not.
+    chosen: `[E]`, how many tokens chose each expert, with or without room.
   """
 
   combine: tf.Tensor

@@ -11,6 +11,7 @@ import tensorflow as tf
 from lingo import config, core, errors
 from lingo.config import names
 from lingo.core import NestedMap, context
+from lingo.data import base_input
 from lingo.model import settings
 
 Metrics = dict[str, tuple[Any, Any]]
@@ -174,7 +175,9 @@ class BaseTask(core.BaseLayer):
       loss, weight = metrics['loss']
       extra = tf.add_n([value for value, _ in aux_losses.values()])
       metrics['loss'] = loss + tf.cast(extra, loss.dtype), weight
-    rows = next((core.GetShape(x)[0] for x in input_batch.Flatten() if _HasRows(x)), 0)
+    rows = next(
+      (core.GetShape(x)[0] for x in input_batch.Flatten() if base_input.HasRows(x)), 0
+    )
     metrics.setdefault('num_samples_in_batch', (rows, 1.0))
     return metrics, result[1]
 
@@ -235,7 +238,3 @@ def _ArePairs(metrics: Any) -> bool:
   return isinstance(metrics, Mapping) and all(
     isinstance(pair, tuple | list) and len(pair) == 2 for pair in metrics.values()
   )
-
-
-def _HasRows(x: Any) -> bool:
-  return len(getattr(x, 'shape', ())) > 0

@@ -232,6 +232,12 @@ def Embedding(task: Any, encode: Callable[..., tf.Tensor]) -> dict[str, Subgraph
   return {'embed': subgraph} if Inherits(task, 'ComputePredictions') else {}
 
 
+def ClassFetches(logits: tf.Tensor) -> dict[str, tf.Tensor]:
+  """What the default subgraph of a classifier gives, for a `ClassFrontend`."""
+  label = tf.argmax(logits, -1, tf.int32)
+  return {'logits': logits, 'probs': tf.nn.softmax(logits), 'label': label}
+
+
 class Frontend(config.Configurable):
   """Turns lines into feeds, and fetches into lines, for `lingo predict`.
 

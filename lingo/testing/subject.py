@@ -33,11 +33,12 @@ class _Holder(core.BaseLayer):
 
 
 class Subject:
-  """Attributes:
+  """A layer under test, with its weights and inputs.
 
-  values: By path, weights that are moved off their initial values, where a bias or a
-    scale would have no effect.
-  inputs: A tensor for each placeholder.
+  Attributes:
+    values: By path, weights that are moved off their initial values, where a bias or a
+      scale would have no effect.
+    inputs: A tensor for each placeholder.
   """
 
   def __init__(

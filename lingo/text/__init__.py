@@ -1,7 +1,8 @@
 """Tokenizers, word pieces and vocabulary learning."""
 
-from lingo.text.base_tokenizer import BaseTokenizer, FileTokenizer
+from lingo.text.base_tokenizer import BaseTokenizer
 from lingo.text.chat import ChatTemplate
+from lingo.text.file_tokenizer import FileTokenizer
 from lingo.text.hugging_face import HuggingFaceTokenizer
 from lingo.text.lines import ReadLines
 from lingo.text.simple_tokenizers import (

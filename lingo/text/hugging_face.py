@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from lingo import config, errors, fs, hub
-from lingo.text import base_tokenizer
+from lingo.text import base_tokenizer, file_tokenizer
 
 _SETTINGS = 'tokenizer_config.json'
 TEMPLATE = 'chat_template.jinja'
@@ -74,7 +74,7 @@ def _ApplySettings(source: str, described: dict[str, Any], unk_token: str) -> bo
   return json.dumps(described) != before
 
 
-class HuggingFaceTokenizer(base_tokenizer.FileTokenizer[Any]):
+class HuggingFaceTokenizer(file_tokenizer.FileTokenizer[Any]):
   """Reads the `tokenizer.json` of a model, as its `tokenizer_config.json` amends it.
 
   A run keeps the result among its assets, and the `companions` beside it.
@@ -155,7 +155,7 @@ class HuggingFaceTokenizer(base_tokenizer.FileTokenizer[Any]):
         loaded.padding = loaded.truncation = None
         return loaded.compile()
     except OSError as e:
-      raise errors.DataError(f'Cannot read {path}: {e.strerror}.') from None
+      raise errors.CannotRead(path, e) from None
     except Exception as e:  # The library raises nothing narrower.
       raise errors.DataError(f'{path} is not a tokenizer: {e}') from None
     # Before tokenizers 1.0, which transformers does not yet allow.

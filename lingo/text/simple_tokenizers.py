@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 
 from lingo import config, errors
-from lingo.text import base_tokenizer, learning, lines, tokenizer_json, wpm
+from lingo.text import (
+  base_tokenizer,
+  file_tokenizer,
+  learning,
+  lines,
+  tokenizer_json,
+  wpm,
+)
 
 _ASCII = [
   *wpm.SPECIALS,
@@ -46,7 +53,7 @@ class _Tokens:
     return delimiter.join(self.tokens.get(int(i), '<unk>') for i in ids)
 
 
-class _TableTokenizer(base_tokenizer.NormalizingTokenizer[_Tokens]):
+class _TableTokenizer(file_tokenizer.NormalizingTokenizer[_Tokens]):
   def _Pieces(self, vocabulary: _Tokens) -> Iterable[str]:
     return vocabulary.tokens.values()
 
@@ -160,10 +167,10 @@ class VocabFileTokenizer(_TableTokenizer):
       if not (has_ids and self.params.load_token_ids_from_vocab):
         ids[token.strip(' ') or token] = position
       elif given.isdecimal():
-        if len(given) > 9 or int(given) >= base_tokenizer.MAX_VOCAB_SIZE:
+        if len(given) > 9 or int(given) >= file_tokenizer.MAX_VOCAB_SIZE:
           raise errors.DataError(
             f'{path}:{number}: the id {given} is past the limit of '
-            f'{base_tokenizer.MAX_VOCAB_SIZE:,} ids.'
+            f'{file_tokenizer.MAX_VOCAB_SIZE:,} ids.'
           )
         ids[token] = int(given)
       elif line.strip():

@@ -14,7 +14,13 @@ import sentencepiece
 
 from lingo import config, errors
 from lingo.config import params as params_lib
-from lingo.text import base_tokenizer, learning, tokenizer_json, wpm, wpm_corpus
+from lingo.text import (
+  file_tokenizer,
+  learning,
+  tokenizer_json,
+  wpm,
+  wpm_corpus,
+)
 
 _WORDS = re.compile('▁+(?=▁)|▁?[^▁]+|▁')
 _INDENTED = re.compile('\n[ \t]').search
@@ -22,7 +28,7 @@ _MOST_SEGMENTATIONS = 64
 _MOST_NBEST = 1024
 
 
-class WpmTokenizer(base_tokenizer.NormalizingTokenizer[wpm.WpmEncoder]):
+class WpmTokenizer(file_tokenizer.NormalizingTokenizer[wpm.WpmEncoder]):
   """Lingvo's word pieces. Documents keep their lines and indentation."""
 
   _path_field = 'vocab_filepath'
@@ -102,7 +108,7 @@ class WpmTokenizer(base_tokenizer.NormalizingTokenizer[wpm.WpmEncoder]):
 
 
 class SentencePieceTokenizer(
-  base_tokenizer.NormalizingTokenizer[sentencepiece.SentencePieceProcessor]
+  file_tokenizer.NormalizingTokenizer[sentencepiece.SentencePieceProcessor]
 ):
   """A SentencePiece model."""
 
@@ -134,10 +140,7 @@ class SentencePieceTokenizer(
     return learning.LearnSentencePiece(self._ForLearning(lines), self.params.vocab_size)
 
   def _Load(self, path: pathlib.Path) -> sentencepiece.SentencePieceProcessor:
-    if self.params.nbest_size > _MOST_NBEST:
-      raise errors.ConfigError(
-        f'`nbest_size` is {self.params.nbest_size:,}, but the limit is {_MOST_NBEST}.'
-      )
+    errors.RequireAtMost('`nbest_size`', self.params.nbest_size, _MOST_NBEST)
     model = sentencepiece.SentencePieceProcessor()
     try:
       model.load_from_serialized_proto(path.read_bytes())

@@ -3,31 +3,17 @@
 import functools
 from collections.abc import Sequence
 
-from lingo import config, data, errors, model, optim, rewrites
+from lingo import config, data, errors
+from lingo.params import fine_tuning
 from lingo.tasks import bert, pretrained
 
 
-class _FineTune(model.SingleTaskModelParams):
+class _FineTune(fine_tuning.FineTune):
   PRETRAINED = 'google-bert/bert-base-uncased'  # A name on the hub, or a folder.
-  ENCODING = 'utf-8'  # Of files that have no byte-order mark.
   MAX_LENGTH = 128
   TOKEN_BUDGET = 512  # Rows x length of a batch.
-  LORA_RANK = 0  # If set, only adapters of this rank, and a new head, are trained.
   LEARNING_RATE = 3e-5
   LORA_LEARNING_RATE = 5e-4
-  SCHEDULE_STEPS = 300
-
-  def _Split(self, split: str) -> config.InstantiableParams | None:
-    raise NotImplementedError
-
-  def Train(self) -> config.InstantiableParams | None:
-    return self._Split('train')
-
-  def Dev(self) -> config.InstantiableParams | None:
-    return self._Split('dev')
-
-  def Test(self) -> config.InstantiableParams | None:
-    return self._Split('test')
 
   def _Input(
     self, p: config.InstantiableParams, split: str, endings: list[str]
@@ -55,24 +41,7 @@ class _FineTune(model.SingleTaskModelParams):
     p = pretrained.TaskParams(self.PRETRAINED, task)
     if (most := p.encoder.max_length) < self.MAX_LENGTH:
       raise errors.ConfigError(f'MAX_LENGTH can be at most {most} for this model.')
-    if self.LORA_RANK:
-      lora = rewrites.Lora.Params().Set(rank=self.LORA_RANK, train_also=new)
-      p.rewrites = [*p.rewrites, lora]
-    p.train.Set(
-      max_steps=self.SCHEDULE_STEPS,
-      optimizer=optim.AdamW.Params().Set(weight_decay=0.01),
-      learning_rate=self.LORA_LEARNING_RATE if self.LORA_RANK else self.LEARNING_RATE,
-      lr_schedule=optim.WarmupHoldDecaySchedule.Params().Set(
-        warmup_steps=self.SCHEDULE_STEPS // 10,
-        total_steps=self.SCHEDULE_STEPS,
-        final_value=0.1,
-      ),
-      clip_gradient_norm_to_value=1.0,
-      summary_interval_steps=10,
-      save_max_to_keep=2,
-    )
-    p.eval.interval_steps = 100
-    return p
+    return self._Trained(p, warmup_parts=10, new=new)
 
 
 @config.RegisterSingleTaskModel

@@ -11,7 +11,7 @@ from lingo import errors
 from lingo.data import tally
 
 _EXTENSIONS = ('.wav', '.flac', '.mp3', '.ogg', '.opus')
-_INT16_RANGE = 32768
+INT16_RANGE = 32768
 _LONGEST_SECONDS = 3600
 _RATES = range(1000, 768_001)
 _BLOCK = 1 << 16
@@ -51,7 +51,7 @@ def DecodeAudio(
     ratio = fractions.Fraction(sample_rate, rate)
     signal = errors.ImportExtra('scipy.signal', 'audio')
     samples = signal.resample_poly(samples, ratio.numerator, ratio.denominator)
-  return (samples * _INT16_RANGE).astype(np.float32)
+  return (samples * INT16_RANGE).astype(np.float32)
 
 
 def _Read(
@@ -87,7 +87,7 @@ def _Read(
 
 def _CheckLevel(peak: float, mono_peak: float) -> None:
   """Refuses samples on another scale than their format's, as features depend on it."""
-  if peak > _LOUDEST or 0 < peak < 1 / _INT16_RANGE:
+  if peak > _LOUDEST or 0 < peak < 1 / INT16_RANGE:
     raise ValueError(
       'its samples are not on the scale of its format, so rescale them '
       f'(they reach {peak:.3g} times the full range)'

@@ -33,15 +33,10 @@ def Tarballs(folder: str) -> list[str]:
   return [os.path.join(folder, n) for n in names if n.lower().endswith(_TARBALLS)]
 
 
-def Unreadable(error: OSError) -> None:
-  """Such a file is not skipped: the cache would keep it out once it had become readable."""
-  tally.Fault(f'{error.filename}: cannot be read ({error.strerror}).')
-
-
 def Members(source: str) -> Iterator[Member]:
   """Yields the files of a folder, by name, or of a tarball, as they come."""
   if os.path.isdir(source):
-    walk = os.walk(source, onerror=Unreadable)
+    walk = os.walk(source, onerror=tally.Unreadable)
     for path in sorted(pathlib.Path(top, n) for top, _, names in walk for n in names):
       if os.path.isfile(path):
         yield path.relative_to(source).as_posix(), path.read_bytes
@@ -98,7 +93,7 @@ def LibriSpeechTranscripts(source: str) -> Iterator[tuple[str, str]]:
       try:
         content = read()
       except OSError as e:
-        Unreadable(e)
+        tally.Unreadable(e)
         continue
       is_utf16 = content[:2] in (b'\xff\xfe', b'\xfe\xff')
       text = content.decode('utf-16' if is_utf16 else 'utf-8-sig', 'replace')
@@ -130,7 +125,7 @@ class Skips:
       with tally.Collecting() as counted:
         samples = audio.DecodeAudio(read(), sample_rate, self._legacy)
     except OSError as e:
-      self.Add(name, str(e.strerror)) if self._legacy else Unreadable(e)
+      self.Add(name, str(e.strerror)) if self._legacy else tally.Unreadable(e)
     except ValueError as e:
       self.Add(name, str(e))
     else:

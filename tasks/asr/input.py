@@ -261,7 +261,7 @@ class SpeechInput(data.RecordInput):
       values = np.array([content['mean'], content['deviation']], np.float64)
       is_sound = content['version'] == _STATISTICS_VERSION and values.ndim == 2
     except OSError as e:
-      raise errors.DataError(f'Cannot read {path}: {e.strerror}.') from None
+      raise errors.CannotRead(path, e) from None
     except (ValueError, TypeError, KeyError, RecursionError):
       is_sound = False
     if not (is_sound and np.isfinite(values).all() and (values[1] > 0).all()):

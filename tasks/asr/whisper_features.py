@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from lingo import config, core, data, errors
 from lingo.data import tally
+from lingo.tasks.asr import audio
 from lingo.tasks.asr.input import SpeechInput
 
 WINDOW, HOP = 400, 160  # In samples.
-_INT16_RANGE = 32768
 
 
 class WhisperFeatures(core.BaseLayer):
@@ -33,7 +33,7 @@ class WhisperFeatures(core.BaseLayer):
     """Maps `[B, at most num_samples]`, in the range of int16, to `[B, frames, bins]`."""
     p = self.params
     batch, length = core.GetShape(samples)
-    x = tf.pad(samples / _INT16_RANGE, [[0, 0], [0, self.num_samples - length]])
+    x = tf.pad(samples / audio.INT16_RANGE, [[0, 0], [0, self.num_samples - length]])
     x = tf.pad(x, [[0, 0], [WINDOW // 2, 3 * HOP - WINDOW // 2]], 'REFLECT')
     hops = tf.reshape(x, [batch, p.num_frames + 3, HOP])
     frames = tf.concat([hops[:, i : i + p.num_frames] for i in range(3)], -1)

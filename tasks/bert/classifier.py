@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from lingo import config, errors, layers, metrics, model
 from lingo.core import NestedMap
+from lingo.model import inference
 from lingo.tasks.bert import encoder, frontend
 
 
@@ -78,9 +79,7 @@ class Classifier(model.BaseTask):
   def Inference(self) -> dict[str, model.Subgraph]:
     def Classify(theta: NestedMap, **feeds: tf.Tensor) -> dict[str, tf.Tensor]:
       features = self.ComputePredictions(theta, NestedMap(feeds))
-      logits = self.softmax.Logits(theta.softmax, features)
-      label = tf.argmax(logits, -1, tf.int32)
-      return {'logits': logits, 'probs': tf.nn.softmax(logits), 'label': label}
+      return inference.ClassFetches(self.softmax.Logits(theta.softmax, features))
 
     return {
       'default': model.Subgraph(Classify, encoder.FEEDS),

@@ -7,6 +7,7 @@ import numpy as np
 
 from lingo import errors
 from lingo.data import tally
+from lingo.model import inference
 
 
 def Row(
@@ -38,11 +39,9 @@ def Inputs(
 
 
 def Padded(tokenizer: Any, rows: Sequence[list[int]]) -> dict[str, np.ndarray]:
-  ids = np.zeros([len(rows), max(map(len, rows))], np.int32)
-  paddings = np.ones(ids.shape, np.float32)
-  for i, row in enumerate(rows):
-    ids[i, : len(row)], paddings[i, : len(row)] = row, 0
-  return Inputs(tokenizer, ids, paddings)
+  ids, lengths = inference.Padded(rows)
+  paddings = np.arange(ids.shape[1]) >= lengths[:, None]
+  return Inputs(tokenizer, ids.astype(np.int32), paddings.astype(np.float32))
 
 
 def MaskId(tokenizer: Any, mask_token: str) -> int:

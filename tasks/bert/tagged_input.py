@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from lingo import config, core, data, errors
-from lingo.data import files, patterns, tally
+from lingo.data import conll, files, patterns, tally
 from lingo.data.features import Example
 from lingo.tasks.bert import input as input_lib
 
-_CONLL = '.conll', '.conllu', '.iob', '.bio'
-ENDINGS = ['.jsonl', *_CONLL]
+ENDINGS = ['.jsonl', *conll.ENDINGS]
 
 
 def Rows(
@@ -63,7 +62,7 @@ class TaggedTextInput(input_lib._TextInput):
 
   def _WithColumns(self, part: files.FileSet) -> files.FileSet:
     part = super()._WithColumns(part)
-    is_conll = all(patterns.Ending(x) in _CONLL for x in part.patterns)
+    is_conll = all(patterns.Ending(x) in conll.ENDINGS for x in part.patterns)
     if part.options.file_type or not is_conll:
       return part
     options = dataclasses.replace(part.options, file_type='conll')

@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from lingo.errors import DataError, ImportExtra, Suggest
+from lingo.errors import CannotRead, DataError, ImportExtra, Suggest
 from lingo.tasks.detection.frame import BOX_FIELDS
 
 # The fields that scoring needs, as (name, number, type). Others are skipped.
@@ -66,7 +66,7 @@ def ReadRecords(
   try:
     data = path.read_bytes()
   except OSError as e:
-    raise DataError(f'Cannot read {path}: {e.strerror}.') from e
+    raise CannotRead(path, e) from e
   if path.suffix.lower() == '.bin':
     return _ReadBin(path, data)
   return _ReadJsonLines(path, data, class_names, is_ground_truth)

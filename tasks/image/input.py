@@ -181,9 +181,5 @@ class ImageInput(data.RecordInput):
 
 def _RequireOpenFolders(top: str) -> None:
   """A pattern would pass over a folder that cannot be listed, and so lose its images."""
-
-  def Fault(e: OSError) -> None:
-    tally.Fault(f'{e.filename}: cannot be read ({e.strerror}).')
-
-  for _, inner, _ in os.walk(top, onerror=Fault):
+  for _, inner, _ in os.walk(top, onerror=tally.Unreadable):
     inner[:] = [name for name in inner if not name.startswith('.')]

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from lingo import config, core, errors, layers, metrics, model
 from lingo.core import NestedMap
+from lingo.model import inference
 from lingo.tasks.image.frontend import Labeller
 
 
@@ -99,9 +100,7 @@ class Classifier(model.BaseTask):
   def Inference(self) -> dict[str, model.Subgraph]:
     def Classify(theta: NestedMap, image: tf.Tensor) -> dict[str, tf.Tensor]:
       features = self.ComputePredictions(theta, NestedMap(image=image))
-      logits = self.softmax.Logits(theta.softmax, features)
-      label = tf.argmax(logits, -1, tf.int32)
-      return {'logits': logits, 'probs': tf.nn.softmax(logits), 'label': label}
+      return inference.ClassFetches(self.softmax.Logits(theta.softmax, features))
 
     image = tf.TensorSpec([None, *self._image_shape], tf.uint8)
     return {'default': model.Subgraph(Classify, {'image': image})}

@@ -39,10 +39,11 @@ _BIASES = ('b', 'bias', 'bias_0')
 
 @dataclasses.dataclass(frozen=True)
 class Fit:
-  """Attributes:
+  """A published model's family, matched to a task.
 
-  task: The class of the family's head.
-  twin: The dry model that the family builds from `settings`.
+  Attributes:
+    task: The class of the family's head.
+    twin: The dry model that the family builds from `settings`.
   """
 
   family: Family

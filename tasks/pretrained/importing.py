@@ -15,11 +15,12 @@ from lingo.text import hugging_face
 
 @dataclasses.dataclass(frozen=True)
 class Description:
-  """Attributes:
+  """What is known of a published model without its weights.
 
-  source: As a config stores it.
-  given: Its config.json.
-  settings: What the family reads of that.
+  Attributes:
+    source: As a config stores it.
+    given: Its config.json.
+    settings: What the family reads of that.
   """
 
   source: str

@@ -50,7 +50,7 @@ def test_table_and_plot(run, tmp_path):
 @pytest.mark.parametrize(
   ('flag', 'message'),
   [
-    ('--predictions=absent.bin', 'Cannot read absent.bin'),
+    ('--predictions=absent.bin', 'absent.bin: cannot be read'),
     ('--plot=pr.txt', 'must end in'),
     ('--set=boxtype=bev', "Did you mean 'box_type'"),
     ('--set=POINTS=5', 'no field POINTS'),

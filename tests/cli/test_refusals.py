@@ -173,11 +173,11 @@ def test_naming_a_file_that_trains_does_not_train(cli, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
   'flag, message',
   [
-    ('--set=NUM_LAYERS=100000', 'the most that lingo takes is 2,048'),
+    ('--set=NUM_LAYERS=100000', 'the limit is 2,048'),
     ('--set=MODEL_DIM=1000000', 'this process can have 6.0 GiB'),
     ('--workers=1000', '8 for each core'),
     ('--microbatches=17', 'more than the 16 rows'),
-    ('--replicas=100000', 'the most that lingo takes'),
+    ('--replicas=100000', 'but the limit is'),
     (f'--set=task.train.freeze={"[" * 5000}{"]" * 5000}', 'depth'),
     (f'--set=task{".train" * 5000}=1', 'depth'),
   ],

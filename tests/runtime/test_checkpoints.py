@@ -86,7 +86,7 @@ def test_a_checkpoint_that_may_not_be_read_is_not_damaged(tmp_path, monkeypatch)
     patch.setattr(pathlib.Path, 'open', Open)
     patch.setattr(tf.train, 'load_checkpoint', Load)
     with pytest.raises(
-      errors.DataError, match=r'Cannot read .*00006.*Permission denied'
+      errors.DataError, match=r'00006.*cannot be read .Permission denied'
     ):
       lingo.Session(logdir=tmp_path).Train()
   assert Files(tmp_path) == before

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from lingo import errors, fs, metrics, stores
 from lingo.config import stored
-from lingo.data import formats, patterns
+from lingo.data import conll, formats, patterns
 from lingo.model import base_task
 from lingo.runtime.evaluation import summaries
 from lingo.runtime.evaluation.evaluator import Output, Result
@@ -23,7 +23,6 @@ from lingo.runtime.run import Position, Run
 from lingo.runtime.storage import changes, history
 
 _SAMPLES_SHOWN = 8
-_TAGGED = '.conll', '.conllu', '.iob', '.bio'
 _ABOUT = 'about.txt'
 _NO_BEARING = re.compile(
   r'.*\bdatadir$|task\.train\.(?!ema_decay)|task\.eval\.(?!metrics|\w*samples_per_summary)'
@@ -140,7 +139,7 @@ def WriteFile(path: pathlib.Path, step: int, result: Result) -> None:
       # A line of plain text that was skipped gets a blank one, so that the rest align.
       if x.place and patterns.Ending(x.place.file) not in (
         *formats.TableEndings(),
-        *_TAGGED,
+        *conll.ENDINGS,
       ):
         lines += ['\n'] * (x.place.line - 1 - len(lines))
       said = _Text(getattr(x.value, 'parts', {}).get('hypothesis', x.value))

@@ -51,10 +51,11 @@ class RunInfo:
 
 
 class RunDirectory:
-  """Attributes:
+  """The files of one run.
 
-  path: The folder; for a run at a URL, its working copy.
-  name: What users call it: that folder, or the URL.
+  Attributes:
+    path: The folder; for a run at a URL, its working copy.
+    name: What users call it: that folder, or the URL.
   """
 
   def __init__(self, path: str | os.PathLike[str]) -> None:

@@ -19,7 +19,7 @@ def ReadJson(path: pathlib.Path, version: int, **kinds: Any) -> dict[str, Any]:
   try:
     data = json.loads(path.read_bytes())
   except OSError as e:
-    raise errors.DataError(f'Cannot read {path} ({e.strerror}).') from None
+    raise errors.CannotRead(path, e) from None
   except (ValueError, RecursionError) as e:
     raise errors.DataError(f'{path} is damaged: {e}') from None
   return Check(data, version, path, kinds)

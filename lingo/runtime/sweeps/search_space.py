@@ -16,10 +16,11 @@ _STARTUP_TRIALS = 3
 
 @dataclasses.dataclass
 class Trial:
-  """Attributes:
+  """One point of a sweep, and how it has fared.
 
-  status: 'running', 'done', 'pruned' or 'failed'.
-  scores: `(step, score)` pairs, signed so that lower is better.
+  Attributes:
+    status: 'running', 'done', 'pruned' or 'failed'.
+    scores: `(step, score)` pairs, signed so that lower is better.
   """
 
   settings: Settings

@@ -20,9 +20,10 @@ _log = logging.getLogger(__name__)
 
 
 class Prefetcher(Generic[_Item]):
-  """Attributes:
+  """Makes items ahead of their use.
 
-  waited: The seconds that `Next` has spent waiting.
+  Attributes:
+    waited: The seconds that `Next` has spent waiting.
   """
 
   def __init__(self, items: Iterator[_Item], stall_seconds: float) -> None:

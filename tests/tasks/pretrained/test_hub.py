@@ -136,7 +136,7 @@ def test_no_permission_is_not_called_damage(name):
     pathlib.Path(source, 'model.safetensors').chmod(0o644)
     Load(source)
     denied = denial.Denied(pathlib.Path(source, name).resolve())
-    with denied, pytest.raises(errors.DataError, match=r'^Cannot read .*Permission'):
+    with denied, pytest.raises(errors.DataError, match=r'cannot be read .Permission'):
       Load(source)
 
 

@@ -21,12 +21,13 @@ _CALLED = re.compile(
 
 
 class Collective(NamedTuple):
-  """Attributes:
+  """An exchange among devices in a compiled step.
 
-  shapes: Of its results on one device.
-  bytes: Their size.
-  times: How often a step runs it. A branch counts as taken.
-  source: The op of the model that it serves.
+  Attributes:
+    shapes: Of its results on one device.
+    bytes: Their size.
+    times: How often a step runs it. A branch counts as taken.
+    source: The op of the model that it serves.
   """
 
   kind: str

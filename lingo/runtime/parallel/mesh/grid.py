@@ -25,10 +25,11 @@ class TooFewDevices(errors.ConfigError):
 
 
 class Grid:
-  """Attributes:
+  """The devices of a mesh, laid out along its axes.
 
-  shape: The size of each axis.
-  ambient: What layers see of it.
+  Attributes:
+    shape: The size of each axis.
+    ambient: What layers see of it.
   """
 
   def __init__(

@@ -42,14 +42,15 @@ class Refused(errors.ConfigError):
 
 
 class Program:
-  """Attributes:
+  """A function, compiled for a grid.
 
-  graph: The function as one device would run it.
-  text: The StableHLO of the part that runs on the grid.
-  arguments: What that takes, with their shardings: first the held arrays.
-  outputs: What it gives: first those that stay on the grid.
-  compiled: JAX's executable.
-  needs_host: Whether any op runs outside that.
+  Attributes:
+    graph: The function as one device would run it.
+    text: The StableHLO of the part that runs on the grid.
+    arguments: What that takes, with their shardings: first the held arrays.
+    outputs: What it gives: first those that stay on the grid.
+    compiled: JAX's executable.
+    needs_host: Whether any op runs outside that.
   """
 
   def __init__(

@@ -20,11 +20,12 @@ _FIRST = Slot(0, 0, 0)
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-  """Attributes:
+  """Where in a pipeline each op and weight goes.
 
-  ops: The slot of each op of the forward pass that depends on weights or data.
-  weights: By path, the first slot that reads it. Its variables are on that device.
-  calls: From `Plan`, the calls of layers that made those ops.
+  Attributes:
+    ops: The slot of each op of the forward pass that depends on weights or data.
+    weights: By path, the first slot that reads it. Its variables are on that device.
+    calls: From `Plan`, the calls of layers that made those ops.
   """
 
   ops: dict[tf.Operation, Slot]

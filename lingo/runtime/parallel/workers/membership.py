@@ -12,11 +12,12 @@ _TRAINERS = ('chief', 'master', 'worker')
 
 
 class Job(NamedTuple):
-  """Attributes:
+  """A worker's place among the others.
 
-  chief: The address of worker 0.
-  own: This worker's. With port 0, it takes any that is free.
-  local_index: Its number among the workers of its machine, if that is known.
+  Attributes:
+    chief: The address of worker 0.
+    own: This worker's. With port 0, it takes any that is free.
+    local_index: Its number among the workers of its machine, if that is known.
   """
 
   index: int = 0  # type: ignore[assignment]
