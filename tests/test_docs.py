@@ -168,7 +168,8 @@ def test_the_reference_has_every_flag_experiment_and_family():
   wanted = {f'lingo-{name}': [] for name in main.COMMANDS}
   for name, parser in surface.Parsers().items():
     flags = re.findall(r'^  (--\w+)', parser.format_help(), re.MULTILINE)
-    wanted[name.removeprefix('python -m ').replace(' ', '-')] = flags
+    wanted[anchor := name.removeprefix('python -m ').replace(' ', '-')] = flags
+    assert (parser.epilog or '')[-20:] in entries[anchor]
   for name, cls in config.GetAllRegisteredClasses().items():
     if cls.__module__.startswith('lingo.'):
       wanted[name] = [key for key in dir(cls) if re.fullmatch(r'[A-Z][A-Z_]+', key)]

@@ -64,6 +64,7 @@ def Commands() -> Iterator[str]:
     yield Heading(2, name.removeprefix('python -m '), Anchor(name))
     yield Docstring(parser.description)
     yield from _Flags(parser)
+    yield Docstring(parser.epilog)
 
 
 def BuiltInExperiments() -> dict[str, type]:
