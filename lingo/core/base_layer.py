@@ -366,8 +366,8 @@ class BaseLayer(config.Configurable, metaclass=_LayerMeta):
     Each step is `carry = call(child, child_theta, carry, *shared)`; `call` must get every
     tensor from its arguments. Unlike a plain loop, rewrites can group or roll up this one.
     """
-    if self.sequence_runner:
-      return self.sequence_runner(theta, name, call, carry, *shared)
+    if runner := self.sequence_runner or context.Current().sequence_runner:
+      return runner(theta, name, call, carry, *shared)
     for child, child_theta in zip(self._children[name], theta[name], strict=True):
       carry = call(child, child_theta, carry, *shared)
     return carry

@@ -64,6 +64,7 @@ class Context:
   mesh: Set while a call is traced for a mesh.
   cut_graph: The graph being traced, if a pipeline is going to cut it by placement.
   in_pure_call: Whether this is inside a `PureCall`, through which no cut can go.
+  sequence_runner: Runs `CallInSequence` for a layer that has no runner of its own.
   summaries: If they are wanted, the graph that can give them, and a list to collect them.
   """
 
@@ -86,6 +87,7 @@ class Context:
   mesh: Mesh | None = None
   cut_graph: Any = None
   in_pure_call: bool = False
+  sequence_runner: Callable[..., Any] | None = None
   summaries: tuple[tf.Graph, list[Any]] | None = None
 
   def Opened(self, seed: int | None) -> 'Context':

@@ -41,7 +41,7 @@ def MatMul(a: tf.Tensor, b: tf.Tensor, transpose_b: bool) -> tf.Tensor:
       if left.shape[-1] <= right.shape[-1]:
         db = tf.matmul(_Transposed(left), right)
       else:
-        db = _Transposed(_Opaque(tf.matmul(_Transposed(right), left)))
+        db = _Transposed(_Barrier(tf.matmul(_Transposed(right), left)))
       return tf.matmul(dy, b, transpose_b=not transpose_b), db
 
     return tf.matmul(a, b, transpose_b=transpose_b), Gradients
@@ -110,10 +110,27 @@ def FusedBatchNorm(
   return y, mean, variance * ((count - 1) / count)
 
 
-def _Opaque(x: tf.Tensor) -> tf.Tensor:
-  """`x`, hidden from XLA's simplifier."""
-  return tf_internals.OptimizationBarrier(x) if UnderXla() else x
+def Opaque(*tensors: tf.Tensor) -> list[tf.Tensor]:
+  """`tensors`, which XLA for a CPU then neither folds nor fuses with what reads them.
+
+  It compiles equal kernels once. A constant of their own would make them differ.
+  """
+  return tf_internals.OptimizationBarrier(*tensors) if CanUse() else list(tensors)
+
+
+def Unstack(x: tf.Tensor) -> list[tf.Tensor]:
+  """`tf.unstack`, with each place an argument of the kernel that reads it."""
+  if not CanUse(x):
+    return tf.unstack(x)
+  axis, places = tf.constant(0), Opaque(*map(tf.constant, range(x.shape[0])))
+  return [tf.raw_ops.GatherV2(params=x, indices=i, axis=axis) for i in places]
 
 
 def _Transposed(x: tf.Tensor) -> tf.Tensor:
-  return _Opaque(tf.linalg.matrix_transpose(x))
+  x = tf.linalg.matrix_transpose(x)
+  # A flat barrier leaves XLA no layout to choose, so it moves the data in one pass.
+  return tf.reshape(_Barrier(tf.reshape(x, [-1])), x.shape)
+
+
+def _Barrier(x: tf.Tensor) -> tf.Tensor:
+  return tf_internals.OptimizationBarrier(x)[0] if UnderXla() else x

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from lingo.core import pure_call, replay, tf_internals
+from lingo.core import pure_call, replay, shared_calls, tf_internals
 
 _READS_ONLY_SHAPES = ('Rank', 'Shape', 'ShapeN', 'Size')
 
@@ -19,6 +19,7 @@ class SharedTrace:
 
   Attributes:
     call: The call that was traced.
+    results: What it returned, in a graph of its own.
     is_pure: Whether it read only its inputs and constants. If not, it cannot be used.
   """
 
@@ -43,12 +44,12 @@ class SharedTrace:
     feeds = [*self._inputs, *kept, *self._seeds]
     self._backward = _Function(later, feeds, grads) if grads else None
     self._constants = [
-      tf.get_static_value(x) if x.dtype.is_integer else None for x in self._results
+      tf.get_static_value(x) if x.dtype.is_integer else None for x in self.results
     ]
 
   def _Trace(self, *inputs: tf.Tensor) -> None:
-    self._inputs, self._results = list(inputs), self.call.Run(*inputs)
-    self._outputs = [tf.identity(x) for x in self._results]
+    self._inputs, self.results = list(inputs), self.call.Run(*inputs)
+    self._outputs = [tf.identity(x) for x in self.results]
     self._ops = tf.compat.v1.get_default_graph().get_operations()
     self._seeded = replay.Floats(self._outputs)
     ys = [self._outputs[i] for i in self._seeded]
@@ -57,12 +58,14 @@ class SharedTrace:
     found = tf.gradients(ys, xs, self._seeds) if xs and ys else [None] * len(xs)
     self._grads = [g if g is None else tf.identity(_Dense(g)) for g in found]
 
-  def __call__(self, call: pure_call.PureCall) -> list[tf.Tensor]:
-    """Returns what `call.Run(*call.inputs)` would, if `call` is like the traced one."""
+  def __call__(
+    self, call: pure_call.PureCall, inputs: Sequence[tf.Tensor]
+  ) -> list[tf.Tensor]:
+    """Returns what `call.Run(*inputs)` would, if `call` is like the traced one."""
 
     @tf.custom_gradient
     def Forward(*values: tf.Tensor) -> Any:
-      frozen = replay.With(call.inputs, self._floats, map(tf.stop_gradient, values))
+      frozen = replay.With(inputs, self._floats, map(tf.stop_gradient, values))
       outputs, kept = self._forward(*frozen)
 
       def Backward(*grads: Any) -> list[Any]:
@@ -76,9 +79,9 @@ class SharedTrace:
       return outputs, Backward
 
     if self._backward is None:
-      outputs = self._forward(*map(tf.stop_gradient, call.inputs))[0]
+      outputs = self._forward(*map(tf.stop_gradient, inputs))[0]
     else:
-      outputs = Forward(*(call.inputs[i] for i in self._floats))
+      outputs = Forward(*(inputs[i] for i in self._floats))
     pairs = zip(outputs, self._constants, strict=True)
     return [x if value is None else tf.constant(value, x.dtype) for x, value in pairs]
 
@@ -93,7 +96,7 @@ class SharedTrace:
     backward: Any = self._backward
 
     def Replayed(*both: tf.Tensor) -> list[tf.Tensor]:
-      inputs = replay.With(call.inputs, self._floats, both[: len(values)])
+      inputs = replay.With(saved[: len(call.inputs)], self._floats, both[: len(values)])
       blank = [None] * len(self._outputs)
       grads = replay.With(blank, self._seeded, both[len(values) :])
       found = replay.Gradients(
@@ -162,4 +165,5 @@ def _Function(
     return tf.nest.map_structure(lambda x: values[x.name], results)
 
   function = tf.function(Outlined, autograph=False)
-  return function.get_concrete_function(*pure_call.Specs(feeds))
+  traced = function.get_concrete_function(*pure_call.Specs(feeds))
+  return lambda *given: shared_calls.Call(traced, given)

@@ -14,6 +14,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.compiler.xla.service import hlo_pb2
+from tensorflow.core.framework import attr_value_pb2
 from tensorflow.python.eager import context as eager_context
 from tensorflow.python.eager.polymorphic_function import tracing_compilation
 from tensorflow.python.framework import config, kernels, tensor_util
@@ -23,8 +24,9 @@ from tensorflow.python.ops import script_ops
 
 
 def FunctionGraph(op: tf.Operation, attribute: str = 'f') -> tf.Graph | None:
-  """The graph of the function that an attribute of `op` names."""
-  function = op.graph._get_function(op.get_attr(attribute).name)
+  """The graph of the function that an attribute of `op` names; of a list, the first."""
+  value = op.get_attr(attribute)
+  function = op.graph._get_function((value[0] if isinstance(value, list) else value).name)
   return function and function.graph
 
 
@@ -75,8 +77,26 @@ def UnderXla() -> bool:
   return tf.__internal__.get_enclosing_xla_context() is not None
 
 
-def OptimizationBarrier(x: tf.Tensor, *after: tf.Tensor) -> tf.Tensor:
-  return xla.optimization_barrier(x, *after)[0]
+def OptimizationBarrier(*tensors: tf.Tensor) -> list[tf.Tensor]:
+  return xla.optimization_barrier(*tensors)
+
+
+def CallAsBranch(function: Any, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+  """Calls a concrete function as the only branch of a switch.
+
+  TensorFlow inlines a call, and then lowers each copy for XLA. It lowers a branch once,
+  and XLA inlines that.
+  """
+  function.add_to_graph()
+  has_effects = any(op.op_def.is_stateful for op in function.graph.get_operations())
+  with Labelling('_xla_propagate_compile_time_consts', attr_value_pb2.AttrValue(b=True)):
+    return (tf.raw_ops.Case if has_effects else tf.raw_ops.StatelessCase)(
+      branch_index=0,
+      input=inputs,
+      Tout=[x.dtype for x in function.outputs],
+      branches=[function],
+      output_shapes=[x.shape for x in function.outputs],
+    )
 
 
 def CustomCall(target: str, x: tf.Tensor, note: str) -> tf.Tensor:

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from lingo import core
 from lingo.config import Configurable, InstantiableParams
+from lingo.core import shared_calls
 from lingo.errors import ConfigError
 from lingo.optim import variables
 
@@ -130,9 +131,7 @@ class Optimizer(Configurable):
     for path, weight in self.weights.items():
       kind = self._Kind(weight)
       if kind not in steps:
-        steps[kind] = functools.partial(self._UpdateOne, weight)
-        if not tf.executing_eagerly():
-          steps[kind] = tf.function(steps[kind], autograph=False)
+        steps[kind] = shared_calls.Shared(functools.partial(self._UpdateOne, weight))
       new_values[path], new_state[path] = steps[kind](
         values[path], grads[path], state[path], lr, active.get(path)
       )

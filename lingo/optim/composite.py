@@ -1,5 +1,6 @@
 """Optimizers that hand some of their weights to other optimizers."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -7,8 +8,9 @@ import tensorflow as tf
 
 from lingo import config, core
 from lingo.config import InstantiableParams
+from lingo.core import shared_calls
 from lingo.optim import base, elementwise
-from lingo.optim.base import State, Tensors
+from lingo.optim.base import Slots, State, Tensors
 
 
 class CompositeOptimizer(base.Optimizer):
@@ -140,18 +142,32 @@ class MatrixOptimizer(base.DecayingOptimizer):
       values, grads, state, lr * self.params.fallback_lr_scale, active
     )
     active = active or {}
-    counted = {k: {**state[k], 'count': state[k]['count'] + 1} for k in self._shapes}
+    one = tf.ones([], tf.int64)
+    counted = {k: {**state[k], 'count': state[k]['count'] + one} for k in self._shapes}
     directions, changed = self._Directions(grads, counted, active)
+    moves: dict[object, shared_calls.Shared] = {}
     for path in self._shapes:
       weight = self.weights[path]
-      direction = tf.reshape(directions[path], weight.shape)
-      moved = self._Descend(weight, values[path], direction, lr)
-      new_values[path] = base.Gate(active.get(path), moved, values[path])
-      new_state[path] = {
-        name: base.Gate(active.get(path), x, state[path][name])
-        for name, x in (counted[path] | changed[path]).items()
-      }
+      move = shared_calls.Shared(functools.partial(self._MoveMatrix, weight))
+      new_values[path], new_state[path] = moves.setdefault(self._Kind(weight), move)(
+        values[path], directions[path], state[path], changed[path], lr, active.get(path)
+      )
     return new_values, new_state
+
+  def _MoveMatrix(
+    self,
+    weight: core.Weight,
+    value: tf.Tensor,
+    direction: tf.Tensor,
+    slots: Slots,
+    changed: Slots,
+    lr: tf.Tensor,
+    active: tf.Tensor | None,
+  ) -> tuple[tf.Tensor, Slots]:
+    moved = self._Descend(weight, value, tf.reshape(direction, weight.shape), lr)
+    new = slots | {'count': slots['count'] + 1} | changed
+    gated = {name: base.Gate(active, x, slots[name]) for name, x in new.items()}
+    return base.Gate(active, moved, value), gated
 
   def _DecaysVectors(self) -> bool:
     return False

@@ -1,12 +1,15 @@
 """Muon: descent along the orthogonalised momentum of each matrix."""
 
 import collections
+import functools
 import math
+from typing import Any
 
 import tensorflow as tf
 
 from lingo import core
 from lingo.config import InstantiableParams
+from lingo.core import kernels, shared_calls
 from lingo.optim import composite
 from lingo.optim.base import Slots, State, Tensors
 
@@ -65,15 +68,20 @@ class Muon(composite.MatrixOptimizer):
     p = self.params
     changed: State = {}
     batches: dict[tuple[int, int], Tensors] = collections.defaultdict(dict)
+
+    def Ahead(shape: tuple[int, int], grad: tf.Tensor, old: tf.Tensor) -> Any:
+      momentum = p.momentum * old + grad
+      ahead = grad + p.momentum * momentum if p.use_nesterov else momentum
+      return momentum, *kernels.Opaque(tf.reshape(ahead, shape))
+
+    steps = {x: shared_calls.Shared(functools.partial(Ahead, x)) for x in self._shapes.values()}
     for path, shape in self._shapes.items():
-      momentum = p.momentum * state[path]['momentum'] + grads[path]
+      momentum, batches[shape][path] = steps[shape](grads[path], state[path]['momentum'])
       changed[path] = {'momentum': momentum}
-      ahead = grads[path] + p.momentum * momentum if p.use_nesterov else momentum
-      batches[shape][path] = tf.reshape(ahead, shape)
     directions: Tensors = {}
     for shape, batch in batches.items():
       x = core.NameAxes(tf.stack(list(batch.values())), ['stack'])
       x = core.NameAxes(Orthogonalize(x, p.newton_schulz_steps), ['stack'])
       x *= p.update_rms * math.sqrt(max(shape))
-      directions.update(zip(batch, tf.unstack(x), strict=True))
+      directions.update(zip(batch, kernels.Unstack(x), strict=True))
     return directions, changed

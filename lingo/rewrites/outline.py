@@ -76,4 +76,4 @@ class Outline(selecting.SelectingRewrite):
     trace, path = found
     if not trace.is_pure:
       return proceed(theta, *args, **kwargs)
-    return call.Finish(trace(call), trace.call, {path: layer.path})
+    return call.Finish(trace(call, call.inputs), trace.call, {path: layer.path})

@@ -1,4 +1,4 @@
-"""Runs a `CallInSequence` in recomputed segments, as a loop, or both."""
+"""Runs a `CallInSequence` in recomputed segments, as a loop, or from one trace."""
 
 import dataclasses
 import functools
@@ -11,7 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from lingo import core, errors
-from lingo.core import context, keys, pure_call, replay
+from lingo.config import names
+from lingo.core import context, kernels, keys, pure_call, replay, shared_trace
 from lingo.rewrites import likeness
 
 _log = logging.getLogger(__name__)
@@ -26,11 +27,13 @@ class Runner:
   Attributes:
     kept: For a list of children, the indices of those whose outputs are kept.
     looped: For a list of children, the indices of those that may run in a loop.
+    unrolls: Whether that loop is a call of one trace for each turn.
     called: The lists that have come through here.
   """
 
   kept: dict[str, set[int]] = dataclasses.field(default_factory=dict)
   looped: dict[str, set[int]] = dataclasses.field(default_factory=dict)
+  unrolls: bool = False
   called: set[str] = dataclasses.field(default_factory=set, compare=False)
 
   def __call__(
@@ -54,10 +57,25 @@ class Runner:
       count = _CountAlike(segments, looped)
       step = functools.partial(Step, segments[0])
       owns = [[(thetas[child], None) for child in s] for s in segments[:count]]
-      result = count > 1 and _Loop(step, segments[:count], thetas, carry, shared)
+      result = count > 1 and _Loop(
+        step, segments[:count], thetas, carry, shared, self.unrolls
+      )
       (carry,) = result or [step(owns[0], carry, *shared)]
       segments = segments[count if result else 1 :]
     return carry
+
+
+def Sharing(theta: Any, name: str, *args: Any) -> Any:
+  """A runner that traces and lowers alike layers once, where XLA then undoes the calls.
+
+  It takes only lingo's own layers, which are known to depend on no more than their config.
+  """
+  current = context.Current()
+  layer = current.layer
+  is_known = all(names.IsBuiltIn(type(x).__module__) for x in layer.Layers())
+  can = is_known and kernels.CanUse() and not current.all_sum
+  every = set(range(len(layer.children[name])))
+  return Runner(looped={name: every} if can else {}, unrolls=True)(theta, name, *args)
 
 
 def Attach(layers: Iterable[core.BaseLayer], field: str) -> None:
@@ -142,6 +160,7 @@ def _Loop(
   thetas: dict[core.BaseLayer, Any],
   carry: Any,
   shared: Sequence[Any],
+  unrolls: bool,
 ) -> tuple[Any] | None:
   """Runs the first segment once for each; returns None if that would not be the same."""
   first, count = segments[0], len(segments)
@@ -165,6 +184,7 @@ def _Loop(
     rows.append(own_form.Tensors(own))
 
   def Flat(own: Sequence[tf.Tensor], before: Sequence[tf.Tensor], *rest: Any) -> Any:
+    own = [kernels.Opaque(x)[0] if x.dtype == tf.uint64 else x for x in own]
     after = step(own_form.Fill(own), carry_form.Fill(before), *rest)
     return tf.nest.map_structure(
       lambda x: tf.identity(x) if tf.is_tensor(x) else x, after
@@ -172,7 +192,10 @@ def _Loop(
 
   copies = [tf.identity(x) for x in rows[0]]
   call = pure_call.PureCall(Flat, copies, start, *shared)
-  outputs = call.Traced().structured_outputs
+  trace = shared_trace.SharedTrace(call) if unrolls else None
+  if trace and not trace.is_pure:
+    return None
+  outputs = trace.results if trace else call.Traced().structured_outputs
   after = call.Result(outputs)
   after_form = pure_call.Template(after)
   if after_form.Signature() != carry_form.Signature() or (
@@ -183,8 +206,24 @@ def _Loop(
   if not all(_IsWithin(path, first) for path in touched) or any(
     likeness.NamesItself(call, child) for child in first
   ):
-    _log.warning(f'{first[0].path} runs outside the loop: its step is like no other.')
+    if not unrolls:
+      _log.warning(f'{first[0].path} runs outside the loop: its step is like no other.')
     return None
+
+  def Inputs(own: Sequence[tf.Tensor], before: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    changed = dict(zip(map(id, [*copies, *start]), [*own, *before], strict=True))
+    return [changed.get(id(x), x) for x in call.inputs]
+
+  def Finish(segment: Segment, results: Sequence[tf.Tensor]) -> Any:
+    moves = {a.path: b.path for a, b in zip(first, segment, strict=True)}
+    return call.Finish(results, moves=moves)
+
+  if trace:
+    results = start
+    for segment, row in zip(segments, rows, strict=True):
+      results = trace(call, Inputs(row, results[: len(start)]))
+      carry = Finish(segment, results)
+    return (carry,)
 
   # Slicing inside the loop would cost a whole stack of zeros in each gradient step.
   readers = [
@@ -193,14 +232,11 @@ def _Loop(
   ]
 
   def Body(index: tf.Tensor, before: list[tf.Tensor]) -> Any:
-    now = [*(reader.read(index) for reader in readers), *before]
-    changed = dict(zip(map(id, [*copies, *start]), now, strict=True))
-    results = call.Run(*(changed.get(id(x), x) for x in call.inputs))
+    results = call.Run(*Inputs([reader.read(index) for reader in readers], before))
     return results[: len(start)], results[len(start) :]
 
   last, sides = replay.Scan(Body, start, pure_call.Specs(outputs[len(start) :]), count)
   columns = [tf.unstack(stacked, count) for stacked in sides]
   for i, segment in enumerate(segments):
-    moves = {a.path: b.path for a, b in zip(first, segment, strict=True)}
-    carry = call.Finish([*last, *(column[i] for column in columns)], moves=moves)
+    carry = Finish(segment, [*last, *(column[i] for column in columns)])
   return (carry,)

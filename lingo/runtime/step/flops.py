@@ -8,6 +8,7 @@ import tensorflow as tf
 from lingo.core import tf_internals
 
 _CALLS = ('PartitionedCall', 'StatefulPartitionedCall')
+_SWITCHES = ('Case', 'StatelessCase')
 _LOOPS = ('While', 'StatelessWhile')
 
 
@@ -19,6 +20,8 @@ def Operations(graph: tf.Graph) -> Iterator[tf.Operation]:
 
 def _Inside(op: tf.Operation) -> Iterator[tf.Operation]:
   called = tf_internals.FunctionGraph(op) if op.type in _CALLS else None
+  if op.type in _SWITCHES and len(op.get_attr('branches')) == 1:
+    called = tf_internals.FunctionGraph(op, 'branches')
   if called is not None:
     yield from Operations(called)
   else:
@@ -28,8 +31,9 @@ def _Inside(op: tf.Operation) -> Iterator[tf.Operation]:
 def Inside(op: tf.Operation) -> Iterator[tf.Operation]:
   """Yields `op`, and each op of its functions, loops and branches."""
   yield op
-  for name in 'f', 'cond', 'body', 'then_branch', 'else_branch':
-    if op.type in (*_CALLS, *_LOOPS, 'If', 'StatelessIf') and name in op.node_def.attr:
+  kinds = *_CALLS, *_LOOPS, *_SWITCHES, 'If', 'StatelessIf'
+  for name in 'f', 'cond', 'body', 'then_branch', 'else_branch', 'branches':
+    if op.type in kinds and name in op.node_def.attr:
       graph = tf_internals.FunctionGraph(op, name)
       for inner in graph.get_operations() if graph else ():
         yield from Inside(inner)

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from lingo import core, errors, optim
 from lingo.core import context
+from lingo.rewrites import sequences
 from lingo.runtime.state import live_model, loss_scale
 from lingo.runtime.state.train_state import Tensors, TrainState
 
@@ -77,6 +78,7 @@ def Differentiate(
   `share` maps the weight of a loss to a factor for that loss, and its gradients' weight.
   """
   scale = state.loss_scale.get(loss_scale.SCALE)
+  ambient['sequence_runner'] = sequences.Sharing
   values, learners = state.weights, model.LearnersOf(batch)
   with tf.GradientTape(len(learners) > 1, watch_accessed_variables=False) as tape:
     tape.watch([values[w.path] for learner in learners for w in learner.weights])
