@@ -8,13 +8,34 @@ import tensorflow as tf
 from lingo.core import kernels, tf_internals
 
 
-def Call(function: Any, inputs: Sequence[tf.Tensor]) -> Any:
-  """Calls a concrete function of tensors. No gradient passes through the call."""
-  is_sized = all(x.shape.is_fully_defined() for x in [*inputs, *function.outputs])
-  if not (kernels.CanUse() and is_sized) or function.captured_inputs:
-    return function(*inputs)
-  outputs = tf_internals.CallAsBranch(function, inputs)
-  return tf.nest.pack_sequence_as(function.structured_outputs, outputs)
+def Caller(function: Any) -> Callable[..., Any]:
+  """Returns what calls a concrete function of tensors. No gradient passes through that."""
+  if function.captured_inputs or not function.outputs or _NeedsConstants(function.graph):
+    return function
+
+  def Call(*inputs: tf.Tensor) -> Any:
+    if not kernels.CanUse():
+      return function(*inputs)
+    outputs = tf_internals.CallAsBranch(function, inputs)
+    return tf.nest.pack_sequence_as(function.structured_outputs, outputs)
+
+  return Call
+
+
+def _NeedsConstants(graph: tf.Graph) -> bool:
+  """Whether some shape in a function may depend on the value of an input."""
+  if not all(x.shape.is_fully_defined() for x in [*graph.inputs, *graph.outputs]):
+    return True
+  waiting, seen = list(graph.inputs), set()
+  while waiting:
+    x = waiting.pop()
+    if not x.shape.is_fully_defined():
+      return True
+    if x.dtype in (tf.int32, tf.int64):
+      readers = set(x.consumers()) - seen
+      seen |= readers
+      waiting += [y for op in readers for y in op.outputs]
+  return False
 
 
 class Shared:
@@ -38,5 +59,5 @@ class Shared:
         return self._fn(*tf.nest.pack_sequence_as(args, filled))
 
       function = tf.function(Flat, autograph=False)
-      self._traces[key] = function.get_concrete_function(*filter(None, specs))
-    return Call(self._traces[key], [x for x in leaves if x is not None])
+      self._traces[key] = Caller(function.get_concrete_function(*filter(None, specs)))
+    return self._traces[key](*(x for x in leaves if x is not None))

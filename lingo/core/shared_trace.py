@@ -165,5 +165,4 @@ def _Function(
     return tf.nest.map_structure(lambda x: values[x.name], results)
 
   function = tf.function(Outlined, autograph=False)
-  traced = function.get_concrete_function(*pure_call.Specs(feeds))
-  return lambda *given: shared_calls.Call(traced, given)
+  return shared_calls.Caller(function.get_concrete_function(*pure_call.Specs(feeds)))

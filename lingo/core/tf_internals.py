@@ -14,7 +14,6 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.compiler.xla.service import hlo_pb2
-from tensorflow.core.framework import attr_value_pb2
 from tensorflow.python.eager import context as eager_context
 from tensorflow.python.eager.polymorphic_function import tracing_compilation
 from tensorflow.python.framework import config, kernels, tensor_util
@@ -85,18 +84,17 @@ def CallAsBranch(function: Any, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
   """Calls a concrete function as the only branch of a switch.
 
   TensorFlow inlines a call, and then lowers each copy for XLA. It lowers a branch once,
-  and XLA inlines that.
+  and XLA inlines that. The branch cannot take a shape or an axis from its inputs.
   """
   function.add_to_graph()
-  has_effects = any(op.op_def.is_stateful for op in function.graph.get_operations())
-  with Labelling('_xla_propagate_compile_time_consts', attr_value_pb2.AttrValue(b=True)):
-    return (tf.raw_ops.Case if has_effects else tf.raw_ops.StatelessCase)(
-      branch_index=0,
-      input=inputs,
-      Tout=[x.dtype for x in function.outputs],
-      branches=[function],
-      output_shapes=[x.shape for x in function.outputs],
-    )
+  has_effects = function._inference_function.call_options.is_stateful
+  return (tf.raw_ops.Case if has_effects else tf.raw_ops.StatelessCase)(
+    branch_index=0,
+    input=inputs,
+    Tout=[x.dtype for x in function.outputs],
+    branches=[function],
+    output_shapes=[x.shape for x in function.outputs],
+  )
 
 
 def CustomCall(target: str, x: tf.Tensor, note: str) -> tf.Tensor:
