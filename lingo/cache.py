@@ -43,10 +43,16 @@ def KeepCompiledSteps() -> None:
       os.environ['TF_XLA_FLAGS'] = f'{flags} {_FLAG}="{folder}" {_ONLY_CPU}'
 
 
+def CompiledSteps() -> pathlib.Path | None:
+  """Returns the folder of that cache, if this process uses it."""
+  pattern = f'{_FLAG}="({re.escape(str(Root() / _STEPS))}/\\w+)"'
+  found = re.search(pattern, os.environ.get('TF_XLA_FLAGS', ''))
+  return pathlib.Path(found[1]) if found else None
+
+
 def ForgetCompiledSteps() -> bool:
   """Empties that cache if this process uses it, and returns whether it does."""
-  is_used = str(Root() / _STEPS) in os.environ.get('TF_XLA_FLAGS', '')
-  if is_used:
+  if is_used := bool(CompiledSteps()):
     _Trim(0)
   return is_used
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import logging
 import os
@@ -10,6 +11,7 @@ import signal
 import sys
 import threading
 import traceback
+import typing
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,6 +19,8 @@ from lingo import cache, errors, machine
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _PROBES = 'keras.src.optimizers', 'jax'
+
+_is_only_a_command = False
 
 
 def TuneAllocator() -> None:
@@ -63,6 +67,17 @@ def TuneProcess(cpu_devices: int = 1) -> None:
     )
 
 
+def TuneForCommand() -> None:
+  """Notes, too, whether a program may have been at work on lingo before the command."""
+  global _is_only_a_command
+  _is_only_a_command = 'tensorflow' not in sys.modules
+  TuneProcess()
+
+
+def IsOnlyACommand() -> bool:
+  return _is_only_a_command
+
+
 def _FitThreadsToQuota() -> None:
   """TensorFlow makes a thread for each core that it sees, and a quota would stall them."""
   if (count := machine.CoreCount()) < machine.VisibleCores():
@@ -91,7 +106,7 @@ def ImportTensorFlow() -> None:
   is_quiet = os.environ.setdefault('TF_CPP_MIN_LOG_LEVEL', '3') == '3'
   # Some native messages are written before the log level is read.
   log = Muted(2) if is_quiet else contextlib.nullcontext()
-  with log, _OthersLeftForLater(), NoCollection():
+  with log, _OthersLeftForLater(), _AnnotationsCompiledOnce(), NoCollection():
     import tensorflow as tf
 
     gc.freeze()  # Later collections need not visit its modules.
@@ -123,6 +138,16 @@ def _OthersLeftForLater() -> Iterator[None]:
   finally:
     for name in [name for name in _PROBES if modules[name] is None]:
       del modules[name]
+
+
+@contextlib.contextmanager
+def _AnnotationsCompiledOnce() -> Iterator[None]:
+  """TensorFlow's ops spell the same few types thousands of times, as strings."""
+  vars(typing)['compile'] = functools.cache(compile)
+  try:
+    yield
+  finally:
+    del vars(typing)['compile']
 
 
 @contextlib.contextmanager

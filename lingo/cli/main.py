@@ -97,7 +97,7 @@ def _Dispatch(argv: Sequence[str]) -> int | None:
     module.AddArguments(parser)
     args = parser.Parse(rest)
   if getattr(module, 'NEEDS_TENSORFLOW', True):
-    startup.TuneProcess()
+    startup.TuneForCommand()
   with flags.Resolved(args) as resolved:
     return module.Run(resolved)
 

@@ -1,6 +1,6 @@
 """Functions that a graph calls many times, and that are traced and lowered only once."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import tensorflow as tf
@@ -10,7 +10,9 @@ from lingo.core import kernels, tf_internals
 
 def Caller(function: Any) -> Callable[..., Any]:
   """Returns what calls a concrete function of tensors. No gradient passes through that."""
-  if function.captured_inputs or not function.outputs or _NeedsConstants(function.graph):
+  if (
+    function.captured_inputs or not function.outputs or _NeedsConstants(function.graph)
+  ):
     return function
 
   def Call(*inputs: tf.Tensor) -> Any:
@@ -48,7 +50,9 @@ class Shared:
   def __call__(self, *args: Any) -> Any:
     if tf.executing_eagerly():
       return self._fn(*args)
-    leaves = [x if x is None else tf.convert_to_tensor(x) for x in tf.nest.flatten(args)]
+    leaves = [
+      x if x is None else tf.convert_to_tensor(x) for x in tf.nest.flatten(args)
+    ]
     specs = [x if x is None else tf.TensorSpec(x.shape, x.dtype) for x in leaves]
     key = repr(tf.nest.pack_sequence_as(args, specs))
     if key not in self._traces:

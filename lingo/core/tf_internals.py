@@ -12,12 +12,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
+from google.protobuf.message import DecodeError as DecodeError
 from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.compiler.xla.service import hlo_pb2
+from tensorflow.core.protobuf import saved_model_pb2, struct_pb2
 from tensorflow.python.eager import context as eager_context
 from tensorflow.python.eager.polymorphic_function import tracing_compilation
-from tensorflow.python.framework import config, kernels, tensor_util
+from tensorflow.python.framework import config, kernels, op_def_registry, tensor_util
 from tensorflow.python.ops import script_ops
+from tensorflow.python.saved_model import nested_structure_coder
 
 # Graphs.
 
@@ -25,7 +28,9 @@ from tensorflow.python.ops import script_ops
 def FunctionGraph(op: tf.Operation, attribute: str = 'f') -> tf.Graph | None:
   """The graph of the function that an attribute of `op` names; of a list, the first."""
   value = op.get_attr(attribute)
-  function = op.graph._get_function((value[0] if isinstance(value, list) else value).name)
+  function = op.graph._get_function(
+    (value[0] if isinstance(value, list) else value).name
+  )
   return function and function.graph
 
 
@@ -66,6 +71,49 @@ def Uninlined(fn: Callable[..., Any]) -> Any:
 def TryToEvaluate(x: tf.Tensor) -> Any:
   """The value of a tensor that only constants feed, or None."""
   return tensor_util.try_evaluate_constant(x)
+
+
+# Stored functions.
+
+
+def Definitions(function: Any) -> list[Any]:
+  """The `FunctionDef`s of a concrete function, and of all that it calls."""
+  called = function.graph._functions.values()
+  return [function.function_def, *(x.cached_definition for x in called)]
+
+
+@functools.cache
+def FunctionAttributes(op_type: str) -> list[str]:
+  """The attributes of an op that name functions."""
+  attributes = getattr(op_def_registry.get(op_type), 'attr', ())
+  return [x.name for x in attributes if x.type in ('func', 'list(func)')]
+
+
+def AddFunction(definition: Any) -> Callable[[], None]:
+  """Makes a `FunctionDef` known by its name, and returns what undoes that."""
+  context = eager_context.context()
+  context.add_function_def(definition)
+  return functools.partial(context.remove_function, definition.signature.name)
+
+
+def CallFunction(name: str, inputs: Sequence[tf.Tensor], count: int) -> list[tf.Tensor]:
+  return eager_context.context().call_function(name.encode(), inputs, count) or []
+
+
+def EncodeSpecs(tensors: Any) -> bytes:
+  """The shapes and dtypes of a nest of tensors."""
+  specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), tensors)
+  return nested_structure_coder.encode_structure(specs).SerializeToString()
+
+
+def DecodeSpecs(data: bytes) -> Any:
+  return nested_structure_coder.decode_proto(
+    struct_pb2.StructuredValue.FromString(data)
+  )
+
+
+def MetaGraph(saved_model: bytes) -> Any:
+  return saved_model_pb2.SavedModel.FromString(saved_model).meta_graphs[0]
 
 
 # XLA.

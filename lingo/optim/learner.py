@@ -48,7 +48,7 @@ def ByWeight(state: Mapping[str, tf.Tensor]) -> base.State:
 
 
 def _SumOfSquares(x: tf.Tensor) -> tf.Tensor:
-  return tf.reduce_sum(tf.square(x))
+  return 2 * tf.nn.l2_loss(x)
 
 
 def _Masked(active: Mapping[str, tf.Tensor], path: str, x: tf.Tensor) -> tf.Tensor:

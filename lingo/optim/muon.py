@@ -74,9 +74,13 @@ class Muon(composite.MatrixOptimizer):
       ahead = grad + p.momentum * momentum if p.use_nesterov else momentum
       return momentum, *kernels.Opaque(tf.reshape(ahead, shape))
 
-    steps = {x: shared_calls.Shared(functools.partial(Ahead, x)) for x in self._shapes.values()}
+    steps = {
+      x: shared_calls.Shared(functools.partial(Ahead, x)) for x in self._shapes.values()
+    }
     for path, shape in self._shapes.items():
-      momentum, batches[shape][path] = steps[shape](grads[path], state[path]['momentum'])
+      momentum, batches[shape][path] = steps[shape](
+        grads[path], state[path]['momentum']
+      )
       changed[path] = {'momentum': momentum}
     directions: Tensors = {}
     for shape, batch in batches.items():

@@ -15,6 +15,7 @@ from lingo.data import exclusion
 from lingo.model import experiment as experiment_lib
 from lingo.model import stages as stages_lib
 from lingo.optim import fitting
+from lingo.rewrites import likeness
 from lingo.runtime.state import live_model, saved, warm_start
 from lingo.runtime.state.train_state import TrainState
 from lingo.runtime.storage import assets, changes, checkpoints, history, run_directory
@@ -57,6 +58,7 @@ class Run:
     unfitted: What `task.train.epochs` has yet to set: 'schedule', 'max_steps'.
     epoch_steps: The steps that it came to, once it has.
     other_file: What takes the place of a data set, inside `Reading`.
+    identity: That of the models that it builds.
   """
 
   def __init__(
@@ -105,7 +107,8 @@ class Run:
         x.removeprefix('task.train.') for x in keys
       }
     self._inputs: dict[str, Any] = {}
-    self.other_file = ''
+    self.other_file = self.identity = ''
+    self._sketch: live_model.LiveModel | None = None
 
   @property
   def stages(self) -> list[stages_lib.ResolvedStage]:
@@ -119,7 +122,17 @@ class Run:
     self, stage: stages_lib.ResolvedStage, build: Builder | None = None
   ) -> live_model.LiveModel:
     with config.UseAssets(self.directory.assets):
-      return (build or live_model.LiveModel)(stage)
+      model = (build or live_model.LiveModel)(stage)
+    model.identity = self.identity
+    return model
+
+  def Sketch(self, stage: stages_lib.ResolvedStage) -> live_model.LiveModel:
+    """Returns a model to look at and not to load. It may be older than the assets."""
+    if not (
+      self._sketch and likeness.AreAlike([self._sketch.stage.task], [stage.task])
+    ):
+      self._sketch = self.Build(stage)
+    return self._sketch
 
   def TrainInput(self, stage: stages_lib.ResolvedStage) -> Any:
     if stage.task.input is None:

@@ -85,7 +85,7 @@ class Session:
     self._chosen: tuple[checkpoints.Checkpoint | None, on_mesh.Scorer] | None = None
     plan.ReserveDevices(self._run.config.task.train.plan)
     for stage in self._run.stages:  # Finds most mistakes before anything is written.
-      plan.Check(self._run.Build(stage))
+      plan.Check(self._run.Sketch(stage))
 
   def __repr__(self) -> str:
     return f'<Session of {self._run.info.experiment} in {self.logdir}>'

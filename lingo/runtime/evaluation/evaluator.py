@@ -50,8 +50,9 @@ class Evaluator:
   def __init__(self, run: Run, model: live_model.LiveModel) -> None:
     self._run, self.model = run, model
     self._collectors: dict[bool, summaries.Collector] = {}
-    self._evaluate = plan.Forward(model, self._EvaluateWith, model.task.TAKES_ANY_SHAPE)
-    self._decode = plan.Forward(model, self._DecodeWith, model.task.TAKES_ANY_SHAPE)
+    any_shape = model.task.TAKES_ANY_SHAPE
+    self._evaluate = plan.Forward(model, self._EvaluateWith, any_shape, 'evaluate')
+    self._decode = plan.Forward(model, self._DecodeWith, any_shape)
 
   def Evaluate(self, dataset: str, step: int, team: cluster.Team = _ALONE) -> Result:
     """Returns the weighted mean of each metric that has weight. Copies take turns."""

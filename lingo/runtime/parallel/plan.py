@@ -58,11 +58,14 @@ def Build(stage: stages.ResolvedStage, team: cluster.Team) -> live_model.LiveMod
 
 
 def Forward(
-  model: live_model.LiveModel, fn: forward.Function, any_shape: bool = False
+  model: live_model.LiveModel,
+  fn: forward.Function,
+  any_shape: bool = False,
+  kept_as: str = '',
 ) -> forward.Forward:
   """Returns what runs `fn` where the variables of `model` are."""
   if type(model) is live_model.LiveModel:
-    return forward.Forward(model, fn, any_shape)
+    return forward.Forward(model, fn, any_shape, kept_as)
   from lingo.runtime.parallel.mesh import sharded_model
 
   assert isinstance(model, sharded_model.ShardedModel)
@@ -145,7 +148,7 @@ def ChooseExecutor(
 def NoteUnusedPlacement(model: live_model.LiveModel, step: tf.Graph) -> None:
   """`with` blocks show only in a trace, which is too late for them to choose the executor."""
   if model.task.params.train.plan.stages is None and not layout.IsPlaced(model):
-    found = {core.PlacementOf(op) for op in flops.Operations(step)}
+    found = {core.PlacementOf(op) for op in flops.Distinct(step)}
     if found - {context.Placement()}:
       count = max(2, 1 + max(p.stage or 0 for p in found))
       logging.getLogger(__name__).warning(

@@ -10,11 +10,11 @@ import tensorflow as tf
 
 from lingo import core, errors
 from lingo.core import NestedMap, tf_internals
-from lingo.runtime.parallel import devices, plan
+from lingo.runtime.parallel import devices, executors, plan
 from lingo.runtime.parallel.workers import cluster
 from lingo.runtime.state import live_model
 from lingo.runtime.state.train_state import Tensors, TrainState
-from lingo.runtime.step import batches, flops, gradients, update
+from lingo.runtime.step import batches, flops, gradients, kept_traces, update
 
 _log = logging.getLogger(__name__)
 
@@ -58,6 +58,26 @@ class TrainStep:
     self.executor = plan.ChooseExecutor(self._model, xla, self._team)
     self.function = self.executor.Function(self._update)
     self._flops: dict[Any, float] = {}
+    self._ran: set[Any] = set()
+    if type(self.executor) in (executors.OnePart, executors.Accumulation):
+      self.function.source = self._Kept
+
+  def _Kept(self, shapes: Any, trace: Callable[[], Any]) -> Any:
+    def Trace() -> kept_traces.Traced:
+      traced = trace()
+      return traced, [self._Examine(traced), self.metric_names]
+
+    what = 'train', self.xla, shapes
+    traced, notes = kept_traces.Get(self._model, what, Trace)
+    self._flops[traced], self.metric_names = notes
+    return traced
+
+  def _Examine(self, traced: Any) -> float:
+    """Returns the arithmetic of a new trace."""
+    if not self._flops:
+      plan.NoteUnusedPlacement(self._model, traced.graph)
+    is_sized = all(x.shape.is_fully_defined() for x in traced.graph.inputs)
+    return flops.CountFlops(traced.graph) if is_sized else 0.0
 
   def __call__(
     self, step: int, batch: NestedMap, variable_filter: str = ''
@@ -81,12 +101,10 @@ class TrainStep:
     values = self._Run(step, batch, variable_filter)
     traced, keys = self.function.last, tuple(batch.Keys())
     names = self.metric_names = self._names.setdefault(keys, self.metric_names)
-    is_new = traced is not None and traced not in self._flops
-    if is_new:
-      is_sized = all(x.shape.is_fully_defined() for x in traced.graph.inputs)
-      self._flops[traced] = flops.CountFlops(traced.graph) if is_sized else 0.0
-      if len(self._flops) == 1:
-        plan.NoteUnusedPlacement(self._model, traced.graph)
+    is_new = traced is not None and traced not in self._ran
+    self._ran.add(traced)
+    if is_new and traced not in self._flops:
+      self._flops[traced] = self._Examine(traced)
 
     def Finish() -> dict[str, float]:
       self.compiled, self.flops = is_new, self._flops.get(traced, 0.0)

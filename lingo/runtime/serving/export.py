@@ -12,9 +12,9 @@ import tensorflow as tf
 
 from lingo import config, core, errors, fs, stores
 from lingo.config import names, stored
-from lingo.core import arrays, graphs, tf_internals
+from lingo.core import graphs, tf_internals
 from lingo.runtime.run import Position, Run
-from lingo.runtime.serving import engines, own_code, signatures
+from lingo.runtime.serving import engines, own_code, saved_model, signatures
 from lingo.runtime.state import live_model
 from lingo.runtime.storage import assets, run_directory, versioned
 from lingo.text import host_calls
@@ -146,10 +146,9 @@ def _Needed(graph: tf.Graph) -> set[tf.Operation]:
 
 @dataclasses.dataclass
 class Export:
-  """An export that has been loaded. `module` keeps the variables alive."""
+  """An export that has been loaded."""
 
-  module: Any
-  signatures: dict[str, signatures.Signature]
+  signatures: Mapping[str, signatures.Signature]
   variables: dict[str, tf.Variable] | None
   frontend: config.InstantiableParams | errors.ConfigError | None
   step: int
@@ -171,33 +170,19 @@ def Read(folder: pathlib.Path, trust_code: bool) -> Export:
       resolve = names.Resolve if trust_code else own_code.ResolveBuiltIn
       host_calls.Restore(manifest.get('host_calls', {}), resolve)
     if engine := manifest.get('engine'):
-      return Export(None, engines.Open(folder, engine, frontend), None, frontend, step)
+      return Export(engines.Open(folder, engine, frontend), None, frontend, step)
   versioned.Check(manifest, FORMAT_VERSION, folder / MANIFEST, {'weights': list[str]})
   try:
-    with arrays.WithoutWildcards(folder) as plain:
-      module = tf.saved_model.load(plain)
-    functions = {name: module.signatures[name] for name in manifest['subgraphs']}
-    variables = dict(
-      zip(manifest['weights'], getattr(module, 'weights', ()), strict=True)
-    )
+    model = saved_model.SavedModel(folder, manifest['subgraphs'])
+    variables = dict(zip(manifest['weights'], model.weights, strict=True))
   except (
     OSError,
     ValueError,
-    KeyError,
-    RuntimeError,
-    IndexError,
-    tf.errors.OpError,
+    LookupError,
+    tf_internals.DecodeError,
+    errors.DataError,
   ) as e:
     raise errors.DataError(
       f'Cannot load the export {folder}: {e}'.split('\n')[0]
     ) from None
-  return Export(
-    module,
-    {
-      k: signatures.Signature(f, f.structured_input_signature[1])
-      for k, f in functions.items()
-    },
-    variables,
-    frontend,
-    step,
-  )
+  return Export(model, variables, frontend, step)

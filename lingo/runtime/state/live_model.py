@@ -43,7 +43,10 @@ class LiveModel:
 
   Attributes:
     variables: A `TrainState` of variables.
+    identity: Stands for all besides its config that shapes its traces, if that is known.
   """
+
+  identity = ''
 
   def __init__(self, stage: stages.ResolvedStage) -> None:
     self.stage = stage

@@ -1,6 +1,7 @@
 """Batches on their way into a traced function."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -69,6 +70,7 @@ class PerShape:
   Attributes:
     traced: The concrete function for each set of shapes.
     last: The one that ran last.
+    source: Gives each, from its shapes and a function that would trace it.
   """
 
   def __init__(
@@ -79,6 +81,7 @@ class PerShape:
     self._fn, self._xla = fn, xla
     self.traced: dict[Hashable, Any] = {}
     self.last: Any = None
+    self.source: Callable[[Any, Callable[[], Any]], Any] = lambda key, trace: trace()
 
   def __call__(self, inputs: NestedMap) -> Any:
     tensors = [tf.convert_to_tensor(x) for x in inputs.Flatten()]
@@ -98,7 +101,8 @@ class PerShape:
         autograph=False,
       )
       with startup.NoCollection():
-        self.traced[key] = function.get_concrete_function(*specs)
+        trace = functools.partial(function.get_concrete_function, *specs)
+        self.traced[key] = self.source((key, self._xla), trace)
     self.last = self.traced[key]
     return self.last
 

@@ -18,14 +18,26 @@ def Operations(graph: tf.Graph) -> Iterator[tf.Operation]:
     yield from _Inside(op)
 
 
-def _Inside(op: tf.Operation) -> Iterator[tf.Operation]:
-  called = tf_internals.FunctionGraph(op) if op.type in _CALLS else None
+def Distinct(graph: tf.Graph) -> Iterator[tf.Operation]:
+  """Like `Operations`, but enters each function only once."""
+  graphs = [graph]
+  for one in graphs:
+    for op in one.get_operations():
+      if (called := _Called(op)) is None:
+        yield op
+      elif called not in graphs:
+        graphs.append(called)
+
+
+def _Called(op: tf.Operation) -> tf.Graph | None:
   if op.type in _SWITCHES and len(op.get_attr('branches')) == 1:
-    called = tf_internals.FunctionGraph(op, 'branches')
-  if called is not None:
-    yield from Operations(called)
-  else:
-    yield op
+    return tf_internals.FunctionGraph(op, 'branches')
+  return tf_internals.FunctionGraph(op) if op.type in _CALLS else None
+
+
+def _Inside(op: tf.Operation) -> Iterator[tf.Operation]:
+  called = _Called(op)
+  yield from [op] if called is None else Operations(called)
 
 
 def Inside(op: tf.Operation) -> Iterator[tf.Operation]:

@@ -8,7 +8,7 @@ import tensorflow as tf
 from lingo.core import NestedMap
 from lingo.runtime.state import live_model
 from lingo.runtime.state.train_state import Tensors
-from lingo.runtime.step import batches
+from lingo.runtime.step import batches, kept_traces
 
 # Takes the weights by path, the step and a batch.
 Function = Callable[[Tensors, tf.Tensor, NestedMap], Any]
@@ -22,11 +22,20 @@ class Forward:
   """
 
   def __init__(
-    self, model: live_model.LiveModel, fn: Function, any_shape: bool = False
+    self,
+    model: live_model.LiveModel,
+    fn: Function,
+    any_shape: bool = False,
+    kept_as: str = '',
   ) -> None:
+    """`kept_as` names `fn` among the traces that are kept, if it is to be one."""
     self._model, self._fn = model, fn
     self._function = batches.PerShape(self._Run, False, any_shape)
     self.last: Any = None
+    if kept_as:
+      self._function.source = lambda shapes, trace: kept_traces.Get(
+        model, (kept_as, shapes), lambda: (trace(), None)
+      )[0]
 
   def __call__(
     self, step: int, batch: NestedMap, weights: Tensors | None = None

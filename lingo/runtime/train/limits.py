@@ -47,7 +47,7 @@ def Check(run: Run, is_launcher: bool, is_eager: bool) -> None:
       f'end in a segmentation fault; `lingo tune --memory={cap}B` finds flags that fit.'
     )
   for stage in run.stages:
-    plan_lib.Check(model := run.Build(stage))
+    plan_lib.Check(model := run.Sketch(stage))
     plan = stage.task.train.plan
     CheckMemory(model, True, plan.workers if plan_lib.HasMesh(plan) else 1)
     if is_eager:

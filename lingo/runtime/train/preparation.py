@@ -1,12 +1,13 @@
 """Checks a run's config and data before it trains, and records them in its directory."""
 
 import itertools
+import json
 import logging
 import re
 import shutil
 from typing import Any
 
-from lingo import errors, fs, machine, stores
+from lingo import errors, fs, hub, machine, startup, stores
 from lingo.config import stored
 from lingo.data import tally
 from lingo.model import settings
@@ -56,7 +57,7 @@ def Prepare(run: Run, allow_changes: bool, introduce: bool = True) -> None:
     if before:
       shutil.rmtree(directory.code, ignore_errors=True)
     directory.Write(run.config, info)
-    warm_start.BringAssets(run.Build(run.stages[0]), directory.assets)
+    warm_start.BringAssets(run.Sketch(run.stages[0]), directory.assets)
     run.ForgetInputs()
     inputs = _Inputs(run)
   tally.Each(lambda x: x.Fit(), [x for k, x in inputs.items() if k.startswith('train')])
@@ -85,6 +86,17 @@ def Prepare(run: Run, allow_changes: bool, introduce: bool = True) -> None:
   info.code = code.Write(directory)
   directory.Write(run.config, info)
   directory.WriteText('model_analysis.txt', sizes.VariableTable(models[-1]))
+  run.identity = _Identity(run, code)
+
+
+def _Identity(run: Run, code: own_code.Code) -> str:
+  """Users' own classes may read anything, and a program may change lingo's."""
+  config, info = stored.ToJson(run.config), run.info
+  is_ours = not stored.UserSources(config) and '"opaque"' not in json.dumps(config)
+  if not (is_ours and startup.IsOnlyACommand()):
+    return ''
+  data = {name: list(files.values()) for name, files in info.data.items()}
+  return repr([code.texts, data, info.assets, info.plan, hub.Revisions()])
 
 
 def ConvertAll(run: Run) -> dict[str, list[str]]:
