@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from lingo import core
 from lingo.config import Configurable, InstantiableParams
+from lingo.core import kernels
 from lingo.errors import ConfigError, Suggest
 from lingo.optim import base, elementwise, norm_tracker, schedules, variables
 from lingo.optim.base import Tensors
@@ -189,7 +190,7 @@ class Learner(Configurable):
 
     gates = dict(active)
     if commit_if is not None:
-      commit = tf.logical_and(finite, commit_if)
+      commit, lr = kernels.Opaque(tf.logical_and(finite, commit_if), tf.identity(lr))
       gates = {k: active[k] & commit if k in active else commit for k in slots}
     first, tracked = self.weights[0].path, {}
     if self._tracker:
@@ -333,6 +334,7 @@ class Learner(Configurable):
         scale = tf.minimum(1.0, p.clip_gradient_norm_to_value / norm)
       if p.grad_norm_to_clip_to_zero:
         scale = tf.where(norm >= p.grad_norm_to_clip_to_zero, 0.0, scale)
+      (scale,) = kernels.Opaque(scale)
       grads = {k: g * scale for k, g in grads.items()}
     metrics = {
       'grad_norm/all': norm,
