@@ -127,9 +127,7 @@ def Unstack(x: tf.Tensor) -> list[tf.Tensor]:
 
 
 def _Transposed(x: tf.Tensor) -> tf.Tensor:
-  x = tf.linalg.matrix_transpose(x)
-  # A flat barrier leaves XLA no layout to choose, so it moves the data in one pass.
-  return tf.reshape(_Barrier(tf.reshape(x, [-1])), x.shape)
+  return _Barrier(tf.linalg.matrix_transpose(x))
 
 
 def _Barrier(x: tf.Tensor) -> tf.Tensor:

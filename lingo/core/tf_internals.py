@@ -18,7 +18,7 @@ from tensorflow.compiler.xla.service import hlo_pb2
 from tensorflow.core.protobuf import saved_model_pb2, struct_pb2
 from tensorflow.python.eager import context as eager_context
 from tensorflow.python.eager.polymorphic_function import tracing_compilation
-from tensorflow.python.framework import config, kernels, op_def_registry, tensor_util
+from tensorflow.python.framework import config, kernels, op_def_registry
 from tensorflow.python.ops import script_ops
 from tensorflow.python.saved_model import nested_structure_coder
 
@@ -66,11 +66,6 @@ def HasCustomGradient(op: tf.Operation) -> bool:
 def Uninlined(fn: Callable[..., Any]) -> Any:
   """A function that stays a call, and so gets an executor, and a thread, of its own."""
   return tf.function(fn, autograph=False, experimental_attributes={'_noinline': True})
-
-
-def TryToEvaluate(x: tf.Tensor) -> Any:
-  """The value of a tensor that only constants feed, or None."""
-  return tensor_util.try_evaluate_constant(x)
 
 
 # Stored functions.
