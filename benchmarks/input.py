@@ -18,6 +18,8 @@ import threading
 import time
 from typing import Any
 
+import measuring
+
 from lingo import startup
 
 startup.ImportTensorFlow()
@@ -28,7 +30,6 @@ from lingo import config, data, runtime, text  # noqa: E402
 from lingo.tasks.lm.input import PackedTextInput  # noqa: E402
 from lingo.text import learning  # noqa: E402
 
-_SHARED = pathlib.Path(__file__).resolve().parents[2] / 'shared' / 'data'
 _PIECES = 8192
 _TIMED_STEPS = 400
 _FAR_STEP = 1_000_000
@@ -151,7 +152,7 @@ def Scale(shared: pathlib.Path, sizes: list[int]) -> None:
 def Main() -> None:
   parser = argparse.ArgumentParser(description=__doc__)
   parser.add_argument('parts', nargs='*', default=['pieces', 'wait', 'scale'])
-  parser.add_argument('--shared', type=pathlib.Path, default=_SHARED)
+  parser.add_argument('--shared', type=pathlib.Path, default=measuring.DATA)
   parser.add_argument('--megabytes', type=int, nargs='+', default=[100, 1000])
   args = parser.parse_args()
   parts = {

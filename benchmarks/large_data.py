@@ -21,9 +21,10 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import measuring
+
 from lingo.text import lines
 
-_SHARED = pathlib.Path(__file__).resolve().parents[2] / 'shared' / 'data'
 _MODEL = 'distilbert/distilgpt2'
 
 # Any version of lingo runs this: arguments are the folder, and the tokenizer's file.
@@ -137,7 +138,7 @@ class Bench:
     vocabulary = self.args.shared / 'lingvo' / 'wpm-ende-2k.voc'
     words = [command, '--model=lm.text.Tiny', '--logdir=run', f'--datadir={folder}']
     words += [f'--set=input.tokenizer.vocab_filepath={vocabulary}', *flags]
-    return self.Run([sys.executable, '-m', 'lingo', *words])[:2]
+    return self.Run([*measuring.LINGO, *words])[:2]
 
   def Start(self) -> None:
     for megabytes, shards in (10, 1), (self.args.megabytes, 100):
@@ -172,7 +173,7 @@ def _Megabytes(pid: int) -> float:
 def Main() -> None:
   parser = argparse.ArgumentParser(description=__doc__)
   parser.add_argument('parts', nargs='*', default=['peer', 'start', 'memory'])
-  parser.add_argument('--shared', type=pathlib.Path, default=_SHARED)
+  parser.add_argument('--shared', type=pathlib.Path, default=measuring.DATA)
   parser.add_argument('--megabytes', type=int, default=1000)
   parser.add_argument('--shards', type=int, default=100, help='for peer and pieces')
   parser.add_argument('--captions', type=int, default=20, help='in a mean document')

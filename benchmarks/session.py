@@ -5,12 +5,14 @@ import functools
 import json
 import os
 import pathlib
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 
 import corpus
+import measuring
 
 import lingo
 
@@ -60,7 +62,7 @@ def Overhead(folder: pathlib.Path, steps: int = 1000, turn: int = 5) -> dict:
 def _Train(folder: pathlib.Path, steps: int, *settings: str, **env: str) -> dict:
   """Runs the command in a new run directory, and times its first step and the rest."""
   logdir = pathlib.Path(tempfile.mkdtemp(dir=folder))
-  command = [sys.executable, '-m', 'lingo', 'train', '--model=lm.text.Tiny']
+  command = [*measuring.LINGO, 'train', '--model=lm.text.Tiny']
   command += [f'--logdir={logdir}', f'--datadir={folder}', f'--max_steps={steps}']
   command += [f'--set={setting}' for setting in (*_QUIET, *settings)]
   start = time.monotonic()
@@ -82,10 +84,58 @@ def _Train(folder: pathlib.Path, steps: int, *settings: str, **env: str) -> dict
   }
 
 
-def Start(folder: pathlib.Path) -> dict:
+def _InTurns(commands: dict, turns: int) -> dict:
+  """Returns the seconds of each command, start to exit: at first, then a median."""
+  times = {name: [] for name in commands}
+  for _ in range(1 + turns):
+    for name, command in commands.items():
+      with tempfile.TemporaryDirectory() as empty:
+        start = time.monotonic()
+        subprocess.run(command, cwd=empty, capture_output=True, check=True)
+        times[name].append(round(time.monotonic() - start, 2))
   return {
-    run: _Train(folder, 2)['first step s'] for run in ('first', 'second', 'third')
+    name: {'first': first, 'later': statistics.median(rest), 'turns': rest}
+    for name, (first, *rest) in times.items()
   }
+
+
+def _OneStep(folder: pathlib.Path, logdir: object) -> list[str]:
+  flags = f'--datadir={folder}', f'--logdir={logdir}', '--max_steps=1'
+  return ['train', '--model=lm.text.Tiny', *flags]
+
+
+def Start(folder: pathlib.Path, baseline: str | None) -> dict:
+  """Trains, evaluates and saves a new run of one step."""
+  pythons = {'lingo': sys.executable} | ({'baseline': baseline} if baseline else {})
+  words = '-m', 'lingo', *_OneStep(folder, 'run')
+  return _InTurns({name: [python, *words] for name, python in pythons.items()}, 5)
+
+
+def Predict(folder: pathlib.Path) -> dict:
+  run, export = folder / 'run', folder / 'export'
+  for words in _OneStep(folder, run), ['export', f'--logdir={run}', f'--out={export}']:
+    subprocess.run([*measuring.LINGO, *words], capture_output=True, check=True)
+  commands = {
+    'predict': [*measuring.LINGO, 'predict', f'--logdir={export}', 'abc'],
+    'import tensorflow': [sys.executable, '-c', 'import tensorflow'],
+    'as lingo imports it': [sys.executable, '-c', 'import lingo; lingo.TuneProcess()'],
+  }
+  return _InTurns(commands, 5)
+
+
+def Depth(folder: pathlib.Path) -> dict:
+  """Seconds from the command to the first step, in three turns."""
+
+  def First(layers: int, keeps: bool) -> float:
+    env = {} if keeps else {'LINGO_COMPILE_CACHE': '0'}
+    return _Train(folder, 2, f'NUM_LAYERS={layers}', **env)['first step s']
+
+  cases = [(layers, keeps) for keeps in (False, True) for layers in (4, 24)]
+  for layers in 4, 24:
+    First(layers, True)
+  turns = [[First(*case) for case in cases] for _ in range(3)]
+  names = [f'{n} layers, {"warm" if keeps else "no"} cache' for n, keeps in cases]
+  return dict(zip(names, map(statistics.median, zip(*turns, strict=True)), strict=True))
 
 
 def Growth(folder: pathlib.Path) -> dict:
@@ -99,10 +149,18 @@ def Growth(folder: pathlib.Path) -> dict:
 
 
 def Main() -> None:
-  measures = {'start': Start, 'growth': Growth, 'overhead': Overhead}
+  measures = {
+    'start': lambda folder: Start(folder, args.baseline),
+    'predict': Predict,
+    'depth': Depth,
+    'growth': Growth,
+    'overhead': Overhead,
+  }
   parser = argparse.ArgumentParser(description=__doc__)
   parser.add_argument('--measures', nargs='+', choices=measures, default=list(measures))
-  for name in parser.parse_args().measures:
+  parser.add_argument('--baseline', help='for start, the Python of another lingo')
+  args = parser.parse_args()
+  for name in args.measures:
     with tempfile.TemporaryDirectory() as scratch:
       os.environ['LINGO_CACHE'] = f'{scratch}/cache'
       corpus.Write(pathlib.Path(scratch))

@@ -10,6 +10,7 @@ import platform
 import signal
 import sys
 import threading
+import time
 import traceback
 import typing
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ from lingo import cache, errors, machine
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _PROBES = 'keras.src.optimizers', 'jax'
 
+BEGAN = time.time()
 _is_only_a_command = False
 
 

@@ -45,27 +45,28 @@ class Placement:
 
 @dataclasses.dataclass(frozen=True)
 class Context:
-  """Attributes:
+  """What a call of a layer knows besides its arguments.
 
-  is_eval: Whether layers run in evaluation mode.
-  step: The global step. None stands for the global step variable.
-  key: The random key of the running call. None until a context is opened.
-  side: Collects side outputs.
-  layer: The layer whose method is running.
-  theta: What that method was given.
-  graph: The graph in which it began.
-  caller: The context from which it was called.
-  counts: How often this call has entered each layer, and drawn random numbers.
-  rows: Set when the batch is a slice of the global batch.
-  block: Set when the axis before the last is a slice: its start, and the whole's size.
-  all_sum: Sums a tensor over replicas, when there are several.
-  policy: The precision policy.
-  placement: Where the running call's ops belong.
-  mesh: Set while a call is traced for a mesh.
-  cut_graph: The graph being traced, if a pipeline is going to cut it by placement.
-  in_pure_call: Whether this is inside a `PureCall`, through which no cut can go.
-  sequence_runner: Runs `CallInSequence` for a layer that has no runner of its own.
-  summaries: If they are wanted, the graph that can give them, and a list to collect them.
+  Attributes:
+    is_eval: Whether layers run in evaluation mode.
+    step: The global step. None stands for the global step variable.
+    key: The random key of the running call. None until a context is opened.
+    side: Collects side outputs.
+    layer: The layer whose method is running.
+    theta: What that method was given.
+    graph: The graph in which it began.
+    caller: The context from which it was called.
+    counts: How often this call has entered each layer, and drawn random numbers.
+    rows: Set when the batch is a slice of the global batch.
+    block: Set when the axis before the last is a slice: its start, and the whole's size.
+    all_sum: Sums a tensor over replicas, when there are several.
+    policy: The precision policy.
+    placement: Where the running call's ops belong.
+    mesh: Set while a call is traced for a mesh.
+    cut_graph: The graph being traced, if a pipeline is going to cut it by placement.
+    in_pure_call: Whether this is inside a `PureCall`, through which no cut can go.
+    sequence_runner: Runs `CallInSequence` for a layer that has no runner of its own.
+    summaries: If they are wanted, the graph that can give them, and a list to collect them.
   """
 
   is_eval: bool = False

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from lingo import cache, config
+from lingo import cache, config, startup
 from lingo.config import names, stored
 from lingo.core import building, stored_functions, tf_internals
 from lingo.runtime.state import live_model
@@ -92,6 +92,8 @@ def _Source() -> str:
   for folder in [root] if (root / 'tasks').is_dir() else [root, root.parent / 'tasks']:
     for file in sorted(folder.rglob('*.py')):
       digest.update(file.read_bytes())
+      if file.stat().st_ctime > startup.BEGAN:  # It may not be what was imported.
+        digest.update(os.urandom(16))
   return digest.hexdigest()
 
 

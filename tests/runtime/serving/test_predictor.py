@@ -4,10 +4,11 @@ import shutil
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import lingo
 import toys
-from lingo import errors
+from lingo import errors, model
 
 _X = np.arange(8, dtype=np.float32).reshape(2, 4) / 8
 
@@ -75,4 +76,42 @@ def test_an_export_imports_no_foreign_code(folder, tmp_path):
   foreign = {'frontend': {'params': {'cls': {'import': 'toys:Regression'}}}}
   manifest.write_text(json.dumps(json.loads(manifest.read_text()) | foreign))
   with pytest.raises(errors.ConfigError, match="only lingo's"):
+    lingo.Predictor(tmp_path / 'e')
+
+
+class _WithTable(toys.Regression):
+  def __init__(self, params):
+    super().__init__(params)
+    self._table = tf.range(1000.0)  # Too large to be written into a function.
+
+  def Inference(self):
+    def Predict(theta, x, b):
+      y = self.ComputePredictions(theta, lingo.NestedMap(x=x))
+      picked = tf.map_fn(lambda i: self._table[i], b, fn_output_signature=tf.float32)
+      return {'y': y, 'a/sum': tf.cond(b[0] > 0, lambda: y + picked, lambda: -y)}
+
+    feeds = {'x': tf.TensorSpec([None, 4]), 'b': tf.TensorSpec([None], tf.int32)}
+    return {'default': model.Subgraph(Predict, feeds)}
+
+
+class _Tabled(toys.Line):
+  def Task(self):
+    return _WithTable.Params().Set(train=super().Task().train)
+
+
+def test_an_export_answers_as_it_does_in_tensorflow(tmp_path):
+  toys.Trained(tmp_path / 'run', experiment=_Tabled).Export(tmp_path / 'export')
+  loaded, b = tf.saved_model.load(tmp_path / 'export'), np.int32([7, 900])
+  expected = loaded.signatures['default'](x=tf.constant(_X), b=tf.constant(b))
+  found = lingo.Predictor(tmp_path / 'export').Run(list(expected), x=_X, b=b)
+  np.testing.assert_array_equal(found, list(expected.values()))
+  np.testing.assert_allclose(expected['a/sum'] - expected['y'], b, 1e-6)
+
+
+@pytest.mark.parametrize('name', ['saved_model.pb', 'variables/variables.data-*'])
+@pytest.mark.parametrize('length', [0, 50])
+def test_a_torn_export_is_refused(folder, tmp_path, name, length):
+  (file,) = shutil.copytree(folder / 'export', tmp_path / 'e').glob(name)
+  file.write_bytes(file.read_bytes()[:length])
+  with pytest.raises(errors.DataError, match='Cannot load the export'):
     lingo.Predictor(tmp_path / 'e')
