@@ -194,7 +194,9 @@ def Constrained(
   @tf.custom_gradient
   def Forward(x: tf.Tensor) -> Any:
     if after is not None:
-      x = tf_internals.OptimizationBarrier(Marked(x, backward), tf.stop_gradient(after))
+      x, _ = tf_internals.OptimizationBarrier(
+        Marked(x, backward), tf.stop_gradient(after)
+      )
       x = Marked(x, backward)
     return Marked(x, forward), Gradient
 

@@ -25,13 +25,14 @@ from tensorflow.python.saved_model import nested_structure_coder
 # Graphs.
 
 
+def FunctionGraphs(op: tf.Operation, attribute: str) -> list[tf.Graph]:
+  """The graphs of the functions that an attribute of `op` names."""
+  named = tf.nest.flatten(op.get_attr(attribute))
+  return [f.graph for f in (op.graph._get_function(x.name) for x in named) if f]
+
+
 def FunctionGraph(op: tf.Operation, attribute: str = 'f') -> tf.Graph | None:
-  """The graph of the function that an attribute of `op` names; of a list, the first."""
-  value = op.get_attr(attribute)
-  function = op.graph._get_function(
-    (value[0] if isinstance(value, list) else value).name
-  )
-  return function and function.graph
+  return next(iter(FunctionGraphs(op, attribute)), None)
 
 
 def CopyOp(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> tf.Operation:
@@ -82,6 +83,12 @@ def FunctionAttributes(op_type: str) -> list[str]:
   """The attributes of an op that name functions."""
   attributes = getattr(op_def_registry.get(op_type), 'attr', ())
   return [x.name for x in attributes if x.type in ('func', 'list(func)')]
+
+
+def UnknownOps(library: Sequence[Any]) -> set[str]:
+  used = {node.op for f in library for node in f.node_def}
+  used -= {f.signature.name for f in library}
+  return {op for op in used if not op_def_registry.get(op)}
 
 
 def AddFunction(definition: Any) -> Callable[[], None]:

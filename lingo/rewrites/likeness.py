@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import tensorflow as tf
+
 from lingo import core
 from lingo.core import pure_call
 
@@ -25,6 +27,23 @@ def Likeness(layer: core.BaseLayer) -> list[Any]:
     )
     for x in layer.Layers()
   ]
+
+
+def IsOurs(code: Any) -> bool:
+  module = getattr(code, '__module__', None) or ''
+  return module.startswith(('lingo.layers.', 'lingo.rewrites.', 'lingo.tasks.'))
+
+
+def TellsAll(layer: core.BaseLayer) -> bool:
+  """Whether its likeness is known to be all that sets a layer apart.
+
+  Other people's classes and functions may read a name, a counter or a random number.
+  """
+  for x in layer.Layers():
+    held = tf.nest.flatten([value for _, value in x.params.IterParams()])
+    if not all(map(IsOurs, [type(x), *x.call_wrappers, *filter(callable, held)])):
+      return False
+  return True
 
 
 def AreAlike(a: list[Any], b: list[Any]) -> bool:

@@ -11,7 +11,6 @@ import numpy as np
 import tensorflow as tf
 
 from lingo import core, errors
-from lingo.config import names
 from lingo.core import context, kernels, keys, pure_call, replay, shared_trace
 from lingo.rewrites import likeness
 
@@ -65,17 +64,13 @@ class Runner:
     return carry
 
 
-def Sharing(theta: Any, name: str, *args: Any) -> Any:
-  """A runner that traces and lowers alike layers once, where XLA then undoes the calls.
-
-  It takes only lingo's own layers, which are known to depend on no more than their config.
-  """
-  current = context.Current()
-  layer = current.layer
-  is_known = all(names.IsBuiltIn(type(x).__module__) for x in layer.Layers())
-  can = is_known and kernels.CanUse() and not current.all_sum
-  every = set(range(len(layer.children[name])))
-  return Runner(looped={name: every} if can else {}, unrolls=True)(theta, name, *args)
+def Sharing(theta: Any, name: str, call: Callable[..., Any], *args: Any) -> Any:
+  """A runner that traces and lowers alike layers once, where XLA then undoes the calls."""
+  current, shared = context.Current(), set()
+  if kernels.CanUse() and not current.all_sum and likeness.IsOurs(call):
+    children = enumerate(current.layer.children[name])
+    shared = {i for i, child in children if likeness.TellsAll(child)}
+  return Runner(looped={name: shared}, unrolls=True)(theta, name, call, *args)
 
 
 def Attach(layers: Iterable[core.BaseLayer], field: str) -> None:
@@ -173,9 +168,13 @@ def _Loop(
     [(thetas[b], Shift(a, b)) for a, b in zip(first, segment, strict=True)]
     for segment in segments
   ]
-  carry = tf.nest.map_structure(
-    lambda x: tf.identity(x) if tf.is_tensor(x) else x, carry
-  )
+  masked: list[bool] = []
+
+  def Distinct(x: Any) -> Any:
+    masked.append(getattr(x, '_keras_mask', None) is not None)  # The copy has none.
+    return tf.identity(x) if tf.is_tensor(x) else x
+
+  carry = tf.nest.map_structure(Distinct, carry)
   own_form, carry_form = pure_call.Template(owns[0]), pure_call.Template(carry)
   start, rows = carry_form.Tensors(carry), []
   for own in owns:
@@ -186,9 +185,7 @@ def _Loop(
   def Flat(own: Sequence[tf.Tensor], before: Sequence[tf.Tensor], *rest: Any) -> Any:
     own = [kernels.Opaque(x)[0] if x.dtype == tf.uint64 else x for x in own]
     after = step(own_form.Fill(own), carry_form.Fill(before), *rest)
-    return tf.nest.map_structure(
-      lambda x: tf.identity(x) if tf.is_tensor(x) else x, after
-    )
+    return tf.nest.map_structure(Distinct, after)
 
   copies = [tf.identity(x) for x in rows[0]]
   call = pure_call.PureCall(Flat, copies, start, *shared)
@@ -202,6 +199,9 @@ def _Loop(
     pure_call.Specs(after_form.Tensors(after)) != pure_call.Specs(start)
   ):
     return None  # The first layer may change a shape or dtype, and the rest still loop.
+  if any(masked):
+    _log.warning(f'{first[0].path} runs outside the loop, which carries no Keras mask.')
+    return None
   touched = [*call.counted, *(key.layer for key in call.side_keys)]
   if not all(_IsWithin(path, first) for path in touched) or any(
     likeness.NamesItself(call, child) for child in first

@@ -1,5 +1,8 @@
 """Alike layers are traced once under XLA, and train as if each had been traced."""
 
+import itertools
+
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,8 +10,9 @@ import tensorflow as tf
 import lingo
 import toys
 from lingo import layers
-from lingo.core import shared_calls
+from lingo.core import context, shared_calls
 from lingo.rewrites import sequences
+from lingo.runtime.analysis import op_counts
 from lingo.runtime.step import flops
 
 
@@ -28,7 +32,10 @@ def _Train(folder, overrides):
   session.Train(3)
   step = session._trainer.loop.step
   products = [x for x in flops.Distinct(step.function.last.graph) if 'MatMul' in x.type]
-  return toys.Weights(folder / 'run'), step.flops, len(products)
+  batch = next(session.task.input_generator.TrainBatches()).batch
+  counts = op_counts.CountOps(session._trainer.position.model, batch)
+  work = step.flops, [counts[phase]['MatMul'] for phase in ('forward', 'backward')]
+  return toys.Weights(folder / 'run'), work, len(products)
 
 
 _LAYER = 'task.stack.transformer_layer_params_tpl'
@@ -47,6 +54,7 @@ _LAYER = 'task.stack.transformer_layer_params_tpl'
       True,
       marks=pytest.mark.slow,
     ),
+    pytest.param({'--recompute': 'TransformerLayer'}, True, marks=pytest.mark.slow),
     pytest.param({_LAYER: Counting.Params()}, False, marks=pytest.mark.slow),
   ],
 )
@@ -67,3 +75,54 @@ def test_a_shared_function_may_take_a_shape_from_its_input():
     return tile(x, tf.constant(2)) + tile(x, tf.constant(3))
 
   assert Twice(np.float32([1, 2])) == 15
+
+
+def _Keras(make, **kwargs):
+  p = layers.KerasLayer.Params()
+  return p.Set(make=make, kwargs=kwargs, input_shapes=[(None, None, 4)])
+
+
+def _Masked():
+  table = _Keras(keras.layers.Embedding, input_dim=9, output_dim=4, mask_zero=True)
+  table.Set(input_shapes=[(None, None)], input_dtypes=['int32'])
+  dense = [_Keras(keras.layers.Dense, units=4) for _ in range(2)]
+  return [table, *dense, _Keras(keras.layers.GlobalAveragePooling1D)]
+
+
+def _ByDepth(x):
+  return x * (1 + int(context.Current().layer.path[-2]))
+
+
+def _Whole(model, theta, x):
+  return model.FProp(theta, x)
+
+
+def _Halving(model, theta, x):
+  depths = itertools.count(1)
+  return model.CallInSequence(
+    theta, 'sub', lambda layer, own, x: layer.FProp(own, x) / next(depths), x
+  )
+
+
+@pytest.mark.parametrize(
+  ('sub', 'run', 'x', 'runner'),
+  [
+    (_Masked(), _Whole, [[1, 2, 0, 0]], sequences.Sharing),
+    (_Masked(), _Whole, [[1, 2, 0, 0]], sequences.Runner(looped={'sub': {1, 2}})),
+    ([layers.FnLayer.Params().Set(fn=_ByDepth)] * 3, _Whole, [1.0], sequences.Sharing),
+    ([layers.BiasLayer.Params().Set(dim=1)] * 3, _Halving, [1.0], sequences.Sharing),
+  ],
+)
+def test_layers_that_only_look_alike_stay_apart(sub, run, x, runner):
+  model = layers.SequentialLayer.Params().Set(name='m', sub=sub).Instantiate()
+
+  def Result(runner):
+    @tf.function(jit_compile=True, autograph=False)
+    def Run(theta, x):
+      opened = context.Context(step=0, sequence_runner=runner).Opened(0)
+      with context.Using(opened):
+        return run(model, theta, x)
+
+    return Run(model.theta.Transform(tf.convert_to_tensor), tf.constant(x))
+
+  np.testing.assert_allclose(Result(runner), Result(None), 1e-5)

@@ -18,7 +18,7 @@ _STARTS = {
 _BOOKKEEPING = re.compile(
   'Const|Identity.*|Placeholder|StopGradient|EnsureShape|.*VariableOp'
 )
-_BODIES = ('f', 'body', 'then_branch', 'else_branch')
+_BODIES = ('f', 'body', 'then_branch', 'else_branch', 'branches')
 
 Counts = dict[str, dict[str, dict[str, int]]]
 
@@ -51,8 +51,7 @@ def _Walk(
     bodies = [name for name in _BODIES if name in op.node_def.attr]
     if not bodies:
       yield phase, op, calls
-    for name in bodies:
-      body = tf_internals.FunctionGraph(op, name)
+    for body in (x for name in bodies for x in tf_internals.FunctionGraphs(op, name)):
       yield from _Walk(body, phase, calls * _Trips(op))
 
 

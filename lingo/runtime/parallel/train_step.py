@@ -98,9 +98,10 @@ class TrainStep:
       _log.info('Batches have any shape, and XLA would compile each: it is not used.')
       self._Use(xla=False)
     batch = self.executor.Stage(batch)
+    keys = tuple(batch.Keys())
+    self.metric_names = self._names.get(keys, self.metric_names)
     values = self._Run(step, batch, variable_filter)
-    traced, keys = self.function.last, tuple(batch.Keys())
-    names = self.metric_names = self._names.setdefault(keys, self.metric_names)
+    traced, names = self.function.last, self._names.setdefault(keys, self.metric_names)
     is_new = traced is not None and traced not in self._ran
     self._ran.add(traced)
     if is_new and traced not in self._flops:

@@ -35,6 +35,13 @@ class SavedModel(Mapping[str, signatures.Signature]):
       node: tf.Variable(saved[f'weights/{i}/.ATTRIBUTES/VARIABLE_VALUE'].read(), False)
       for i, node in sorted(listed.items(), key=lambda item: int(item[0]))
     }
+    for node, x in variables.items():
+      spec = self._nodes[node].variable
+      if (x.shape, x.dtype) != (tf.TensorShape(spec.shape), tf.as_dtype(spec.dtype)):
+        raise ValueError('its variables are not those of its graph.')
+    library = self._graph.graph_def.library.function
+    if unknown := tf_internals.UnknownOps(library):
+      raise ValueError(f'this TensorFlow has no op {min(unknown)}.')
     self.weights = list(variables.values())
     self._handles = {node: x.handle for node, x in variables.items()}
     self._opened: dict[str, signatures.Signature] = {}

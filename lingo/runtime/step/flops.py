@@ -46,9 +46,9 @@ def Inside(op: tf.Operation) -> Iterator[tf.Operation]:
   kinds = *_CALLS, *_LOOPS, *_SWITCHES, 'If', 'StatelessIf'
   for name in 'f', 'cond', 'body', 'then_branch', 'else_branch', 'branches':
     if op.type in kinds and name in op.node_def.attr:
-      graph = tf_internals.FunctionGraph(op, name)
-      for inner in graph.get_operations() if graph else ():
-        yield from Inside(inner)
+      for graph in tf_internals.FunctionGraphs(op, name):
+        for inner in graph.get_operations():
+          yield from Inside(inner)
 
 
 def OfOperation(op: tf.Operation) -> float:

@@ -115,3 +115,10 @@ def test_a_torn_export_is_refused(folder, tmp_path, name, length):
   file.write_bytes(file.read_bytes()[:length])
   with pytest.raises(errors.DataError, match='Cannot load the export'):
     lingo.Predictor(tmp_path / 'e')
+
+
+def test_an_export_refuses_the_variables_of_another(folder, tmp_path):
+  toys.Trained(tmp_path / 'run', {'WIDTH': 7}).Export(tmp_path / 'wide')
+  shutil.copy(folder / 'export/saved_model.pb', tmp_path / 'wide')
+  with pytest.raises(errors.DataError, match='not those of its graph'):
+    lingo.Predictor(tmp_path / 'wide')
