@@ -28,7 +28,7 @@ def _NeedsConstants(graph: tf.Graph) -> bool:
   """Whether some shape in a function may depend on the value of an input."""
   if not all(x.shape.is_fully_defined() for x in [*graph.inputs, *graph.outputs]):
     return True
-  waiting, seen = list(graph.inputs), set()
+  waiting, seen = list(graph.inputs), set[tf.Operation]()
   while waiting:
     x = waiting.pop()
     if not x.shape.is_fully_defined():

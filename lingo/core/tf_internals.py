@@ -138,13 +138,29 @@ def CallAsBranch(function: Any, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
   """
   function.add_to_graph()
   has_effects = function._inference_function.call_options.is_stateful
-  return (tf.raw_ops.Case if has_effects else tf.raw_ops.StatelessCase)(
-    branch_index=0,
-    input=inputs,
-    Tout=[x.dtype for x in function.outputs],
-    branches=[function],
-    output_shapes=[x.shape for x in function.outputs],
-  )
+  # Or TensorFlow may move an input's op into the branch, away from its constants.
+  with tf.control_dependencies([x for x in inputs if tf.is_symbolic_tensor(x)]):
+    return (tf.raw_ops.Case if has_effects else tf.raw_ops.StatelessCase)(
+      branch_index=0,
+      input=inputs,
+      Tout=[x.dtype for x in function.outputs],
+      branches=[function],
+      output_shapes=[x.shape for x in function.outputs],
+    )
+
+
+@contextlib.contextmanager
+def BranchesLeftAlone() -> Iterator[None]:
+  """Turns off, for what is traced or called, the optimizer that would inline each one."""
+  context = eager_context.context()
+  before = context.function_call_options
+  config = tf.compat.v1.ConfigProto.FromString(before.config_proto_serialized)
+  config.graph_options.rewrite_options.disable_tfg_optimizer = True
+  context.function_call_options = type(before)(before.executor_type, config)
+  try:
+    yield
+  finally:
+    context.function_call_options = before
 
 
 def CustomCall(target: str, x: tf.Tensor, note: str) -> tf.Tensor:

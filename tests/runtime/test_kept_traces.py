@@ -89,6 +89,7 @@ def test_a_second_run_traces_and_compiles_nothing_and_has_the_same_bits(
   def Train(name, steps, **env):
     command = [sys.executable, '-m', 'lingo', 'train', '--model=toys.Lm', '--lanes=2']
     command += ['--set=NUM_LAYERS=2', '--set=DROPOUT=0.1', f'--max_steps={steps}']
+    command += ['--set=task.train.plan.xla=True']
     command += [f'--logdir={tmp_path / name}', f'--datadir={corpus}']
     env = os.environ | {'LINGO_CACHE': str(tmp_path / 'cache')} | env
     folder = os.path.dirname(toys.__file__)

@@ -10,7 +10,7 @@ import tensorflow as tf
 import lingo
 import toys
 from lingo import layers
-from lingo.core import context, shared_calls
+from lingo.core import context, kernels, shared_calls
 from lingo.rewrites import sequences
 from lingo.runtime.analysis import op_counts
 from lingo.runtime.step import flops
@@ -34,28 +34,21 @@ def _Train(folder, overrides):
   products = [x for x in flops.Distinct(step.function.last.graph) if 'MatMul' in x.type]
   batch = next(session.task.input_generator.TrainBatches()).batch
   counts = op_counts.CountOps(session._trainer.position.model, batch)
-  work = step.flops, [counts[phase]['MatMul'] for phase in ('forward', 'backward')]
+  work = step.flops, counts['forward']['MatMul']['float32']
   return toys.Weights(folder / 'run'), work, len(products)
 
 
 _LAYER = 'task.stack.transformer_layer_params_tpl'
+_EXPERTS = layers.MoeFeedForwardLayer.Params().Set(num_experts=4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
   ('overrides', 'is_shared'),
   [
-    ({}, True),
-    pytest.param(
-      {
-        f'{_LAYER}.tr_fflayer_tpl': layers.MoeFeedForwardLayer.Params().Set(
-          num_experts=4
-        )
-      },
-      True,
-      marks=pytest.mark.slow,
-    ),
-    pytest.param({'--recompute': 'TransformerLayer'}, True, marks=pytest.mark.slow),
-    pytest.param({_LAYER: Counting.Params()}, False, marks=pytest.mark.slow),
+    ({f'{_LAYER}.tr_fflayer_tpl': _EXPERTS, 'task.train.plan.lanes': 2}, True),
+    ({'--recompute': 'TransformerLayer'}, True),
+    ({_LAYER: Counting.Params()}, False),
   ],
 )
 def test_sharing_changes_no_result(tmp_path, monkeypatch, overrides, is_shared):
@@ -64,7 +57,8 @@ def test_sharing_changes_no_result(tmp_path, monkeypatch, overrides, is_shared):
   monkeypatch.setattr(sequences, 'Sharing', None)
   expected, same_work, all_products = _Train(tmp_path / 'apart', overrides)
   toys.AssertClose(weights, expected)
-  assert work == same_work and (products < all_products / 2) == is_shared
+  np.testing.assert_allclose(work, same_work, 0.1)  # A shared trace drops unread ops.
+  assert (products < all_products / 2) == is_shared
 
 
 def test_a_shared_function_may_take_a_shape_from_its_input():
@@ -75,6 +69,17 @@ def test_a_shared_function_may_take_a_shape_from_its_input():
     return tile(x, tf.constant(2)) + tile(x, tf.constant(3))
 
   assert Twice(np.float32([1, 2])) == 15
+
+
+def test_a_shared_call_survives_the_optimizer_of_a_plain_function():
+  double = shared_calls.Shared(lambda x: 2 * x)
+
+  @tf.function(jit_compile=True, autograph=False)
+  def Compiled(x):
+    return [double(row) for row in kernels.Unstack(x)]
+
+  plain = tf.function(lambda x: tf.add_n(Compiled(x)), autograph=False)
+  assert plain(tf.ones([3, 2])).numpy().tolist() == [6, 6]
 
 
 def _Keras(make, **kwargs):

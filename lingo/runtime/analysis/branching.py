@@ -80,7 +80,7 @@ class Branch:
   @contextlib.contextmanager
   def _Start(self) -> Iterator[checkpoints.Checkpoint]:
     if not isinstance(step := self._start, int):
-      yield self._start
+      yield step
       return
     parent = self.run.directory
     has_moved = not stores.IsFolder(parent.ReadInfo().datadir)

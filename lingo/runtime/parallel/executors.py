@@ -59,7 +59,9 @@ class Executor:
 
   def Function(self, pure_update: PureUpdate) -> Any:
     """Returns what takes a step: from `TrainStep.Inputs` to its metrics."""
-    return batches.PerShape(lambda inputs: self._Step(pure_update, inputs), xla=False)
+    return batches.PerShape(
+      lambda inputs: self._Step(pure_update, inputs), False, calls_xla=self._xla
+    )
 
   def _Step(self, pure_update: PureUpdate, inputs: NestedMap) -> tf.Tensor:
     # Read once, here: a compiled function locks its variables, which would queue lanes.

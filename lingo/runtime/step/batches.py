@@ -74,9 +74,16 @@ class PerShape:
   """
 
   def __init__(
-    self, fn: Callable[[NestedMap], Any], xla: bool, any_shape: bool = False
+    self,
+    fn: Callable[[NestedMap], Any],
+    xla: bool,
+    any_shape: bool = False,
+    calls_xla: bool = False,
   ) -> None:
     """With `any_shape`, one trace serves all inputs of the same ranks."""
+    self._scope = (
+      tf_internals.BranchesLeftAlone if calls_xla else contextlib.nullcontext
+    )
     self._any_shape = any_shape
     self._fn, self._xla = fn, xla
     self.traced: dict[Hashable, Any] = {}
@@ -88,7 +95,7 @@ class PerShape:
     if tf.config.functions_run_eagerly():
       return self._fn(inputs.Pack(tensors))
     function = self.Trace(inputs, tensors)
-    with BlamingTheCache():
+    with BlamingTheCache(), self._scope():
       return function(*tensors)
 
   def Trace(self, inputs: NestedMap, tensors: list[tf.Tensor]) -> Any:
@@ -100,7 +107,7 @@ class PerShape:
         jit_compile=self._xla,
         autograph=False,
       )
-      with startup.NoCollection():
+      with startup.NoCollection(), self._scope():
         trace = functools.partial(function.get_concrete_function, *specs)
         self.traced[key] = self.source((key, self._xla), trace)
     self.last = self.traced[key]
