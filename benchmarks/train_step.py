@@ -18,12 +18,14 @@ _HERE = pathlib.Path(__file__).resolve().parent
 # Each peer's variants, as arguments of its worker. The fastest one counts.
 _VARIANTS = {
   'lingo': [[]],
+  'bf16': [['--precision=bf16-o1']],
   'lingvo': [['plain'], ['onednn']],
   'pytorch': [['eager'], ['untuned'], ['compiled']],
   'keras': [['onednn'], ['xla']],
   'product': [['onednn'], ['xla']],
 }
 _PEERS = ['lingvo', 'pytorch', 'keras']
+_WORKERS = {'bf16': 'lingo'}
 
 
 def _Start(
@@ -33,7 +35,7 @@ def _Start(
   if 'onednn' in variant:
     env['TF_ENABLE_ONEDNN_OPTS'] = '1'
   return subprocess.Popen(
-    [str(python), '-m', f'steps.{peer}_step', case, *variant],
+    [str(python), '-m', f'steps.{_WORKERS.get(peer, peer)}_step', case, *variant],
     cwd=_HERE,
     env=env,
     stdin=subprocess.PIPE,
@@ -81,11 +83,12 @@ def Main() -> None:
   parser.add_argument(
     '--environments', type=pathlib.Path, default=_HERE.parent / 'build/peers'
   )
+  parser.add_argument('--bf16', action='store_true', help='adds lingo at bf16-o1')
   parser.add_argument('--turns', type=int, default=5)
   parser.add_argument('--seconds', type=float, default=1.5, help='the length of a turn')
   parser.add_argument('--json', action='store_true')
   args = parser.parse_args()
-  pythons = {'lingo': sys.executable}
+  pythons = dict.fromkeys(['lingo', 'bf16'] if args.bf16 else ['lingo'], sys.executable)
   for peer in args.peers:  # Keras comes with TensorFlow.
     own = args.environments.resolve() / peer / 'bin/python'
     pythons[peer] = sys.executable if peer == 'keras' else own

@@ -1,5 +1,6 @@
 """Faster forms of common ops. Most have hand-written gradients, for XLA on a CPU."""
 
+from collections.abc import Collection
 from typing import Any
 
 import tensorflow as tf
@@ -15,7 +16,7 @@ def UnderXlaOnCpu() -> bool:
   return UnderXla() and not tf.config.get_visible_devices('GPU')
 
 
-def CanUse(*tensors: tf.Tensor) -> bool:
+def CanUse(*tensors: tf.Tensor, dtypes: Collection[tf.DType] = (tf.float32,)) -> bool:
   """Whether to use these forms on `tensors`, in place of TensorFlow's own ops."""
   # Neither an export nor a graph that Expand cuts can hold a custom gradient.
   return (
@@ -23,7 +24,7 @@ def CanUse(*tensors: tf.Tensor) -> bool:
     and not context.Current().is_eval
     and not context.Current().mesh  # They would hide from the partitioner what they do.
     and not hasattr(tf.compat.v1.get_default_graph(), 'lingo_expanding')
-    and all(x.dtype == tf.float32 and x.shape.is_fully_defined() for x in tensors)
+    and all(x.dtype in dtypes and x.shape.is_fully_defined() for x in tensors)
   )
 
 
@@ -39,12 +40,12 @@ def MatMul(a: tf.Tensor, b: tf.Tensor, transpose_b: bool) -> tf.Tensor:
     def Gradients(dy: tf.Tensor) -> Any:
       left, right = (dy, a) if transpose_b else (a, dy)
       if left.shape[-1] <= right.shape[-1]:
-        db = tf.matmul(_Transposed(left), right)
+        db = _Product(_Transposed(left), right)
       else:
-        db = _Transposed(_Barrier(tf.matmul(_Transposed(right), left)))
-      return tf.matmul(dy, b, transpose_b=not transpose_b), db
+        db = _Transposed(_Barrier(_Product(_Transposed(right), left)))
+      return _Product(dy, b, not transpose_b), db
 
-    return tf.matmul(a, b, transpose_b=transpose_b), Gradients
+    return _Product(a, b, transpose_b), Gradients
 
   return Product(a, b)
 
@@ -124,6 +125,12 @@ def Unstack(x: tf.Tensor) -> list[tf.Tensor]:
     return tf.unstack(x)
   axis, places = tf.constant(0), Opaque(*map(tf.constant, range(x.shape[0])))
   return [tf.raw_ops.GatherV2(params=x, indices=i, axis=axis) for i in places]
+
+
+def _Product(a: tf.Tensor, b: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
+  if a.dtype == tf.bfloat16:  # XLA widens a side that comes straight from a transpose.
+    a, b = (tf.reshape(tf.reshape(x, [-1]), x.shape) for x in (a, b))
+  return tf.matmul(a, b, transpose_b=transpose_b)
 
 
 def _Transposed(x: tf.Tensor) -> tf.Tensor:

@@ -45,7 +45,8 @@ def Einsum(equation: str, *tensors: Any) -> tf.Tensor:
 def MatMul(a: Any, b: Any, transpose_b: bool = False) -> tf.Tensor:
   """`a @ b`. When `b` is a matrix, `a` may have any leading axes."""
   a, b = Operands('matmul', a, b)
-  is_suited = kernels.CanUse(a, b) and b.shape[:-2] in ([], a.shape[:-2])
+  is_suited = kernels.CanUse(a, b, dtypes=(tf.float32, tf.bfloat16))
+  is_suited = is_suited and b.shape[:-2] in ([], a.shape[:-2])
   product = kernels.MatMul if is_suited else tf.matmul
   if b.shape.rank != 2 or a.shape.rank == 2:
     return product(a, b, transpose_b=transpose_b)

@@ -13,6 +13,12 @@ def _Swish(x: tf.Tensor) -> tf.Tensor:
   return x * tf.sigmoid(x)
 
 
+def _Gelu(x: tf.Tensor) -> tf.Tensor:
+  if x.dtype.size < 4:  # In 16 bits, 1 + erf cancels to nothing for a negative input.
+    return tf.cast(_Gelu(tf.cast(x, tf.float32)), x.dtype)
+  return 0.5 * x * (1 + tf.math.erf(x * 0.5**0.5))
+
+
 _ACTIVATIONS: dict[str, Activation] = {
   'NONE': lambda x: x,
   'RELU': tf.nn.relu,
@@ -20,7 +26,7 @@ _ACTIVATIONS: dict[str, Activation] = {
   'LEAKY_RELU': lambda x: tf.nn.leaky_relu(x, 0.2),
   'SIGMOID': tf.sigmoid,
   'TANH': tf.tanh,
-  'GELU': lambda x: 0.5 * x * (1 + tf.math.erf(x * 0.5**0.5)),
+  'GELU': _Gelu,
   'GELU_APPROXIMATE': lambda x: tf.nn.gelu(x, approximate=True),
   'SWISH': _Swish,
   'SILU': _Swish,

@@ -42,6 +42,23 @@ def test_products(a, b, transpose_b):
   assert 'XlaOptimizationBarrier' in used
 
 
+@pytest.mark.parametrize('transpose_b', [False, True])
+def test_bfloat16_products_of_small_integers_are_exact(transpose_b):
+  a, b, dy = np.random.default_rng(0).integers(-3, 4, [3, 2, 5, 5])
+
+  @tf.function(jit_compile=True)
+  def Results(a, b, dy):
+    y = ops.MatMul(a, b, transpose_b)
+    return y, *tf.gradients(y, [a, b], dy)
+
+  given = [tf.constant(x.astype('float32'), tf.bfloat16) for x in (a, b, dy)]
+  at, bt, dyt = (x.swapaxes(1, 2) for x in (a, b, dy))
+  expected = (a @ bt, dy @ b, dyt @ a) if transpose_b else (a @ b, dy @ bt, at @ dy)
+  np.testing.assert_array_equal(tf.cast(Results(*given), tf.int64), expected)
+  used = Results.get_concrete_function(*given).graph.get_operations()
+  assert 'XlaOptimizationBarrier' in {op.type for op in used}
+
+
 @pytest.mark.parametrize('smoothing', [0.0, 0.1])
 def test_cross_entropy_with_ids_out_of_range_too(smoothing):
   ids = tf.constant([0, 4, -1, 5])

@@ -1,3 +1,5 @@
+import statistics
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -6,6 +8,7 @@ from rewrite_toys import Block, P, X
 import toys
 from lingo import core, errors, layers, model, optim, rewrites
 from lingo.core import NestedMap, ops, recording
+from lingo.layers import activations
 from lingo.model import stages
 from lingo.rewrites import precision
 from lingo.runtime.analysis import op_counts, probe
@@ -214,3 +217,12 @@ def test_the_loss_is_within_two_percent_after_200_steps(tmp_path):
   assert expected < 0.8 * first
   for mode in MODES:
     assert Loss(mode)[0] == pytest.approx(expected, rel=0.02), mode
+
+
+@pytest.mark.parametrize('dtype', [tf.bfloat16, tf.float16])
+def test_gelu_keeps_its_negative_tail(dtype):
+  inputs = [-3.5, -3.0, -1.0, 2.0]
+  found = activations.GetActivation('GELU')(tf.constant(inputs, dtype))
+  assert found.dtype == dtype
+  expected = [x * statistics.NormalDist().cdf(x) for x in inputs]
+  np.testing.assert_allclose(tf.cast(found, tf.float32), expected, rtol=2**-8)
