@@ -60,8 +60,9 @@ def Step(layer, x=IDS, step=3):
 
 
 def AssertClose(got, want):
+  """Before a batch norm, a bias's gradient is what is left of terms as large as 20."""
   tf.nest.map_structure(
-    lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), got, want
+    lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=5e-5), got, want
   )
 
 
