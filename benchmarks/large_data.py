@@ -46,7 +46,8 @@ if 'start_early' in p:
   p.start_early = False
 generator = p.Instantiate()
 generator.Fit()
-print(generator._Open(generator.parts[0], False).table.tally.tokens)
+table = generator._Open(generator.parts[0], False).table
+print(table.tally.tokens if hasattr(table, 'tally') else len(table.values['tokens']))
 """
 
 _PEER = """
